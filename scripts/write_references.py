@@ -11,7 +11,7 @@ from payload_processor.cli import COMMANDS, build_parser
 from payload_processor.cli.describe import hooks_of, parameter_rows
 from payload_processor.cli.flags import GO_ONLY_FLAGS, flag_fields, flag_name
 from payload_processor.config.registry import find_type, registered
-from payload_processor.server.bootstrap import Gateway
+from payload_processor.server.envoy.bootstrap import Gateway
 from payload_processor.server.settings import Settings
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -17,7 +17,7 @@ from payload_processor.config.registry import PluginType, UnusableType, find_typ
 from payload_processor.config.schema import config_schema
 from payload_processor.pipeline.plugin import ENCODE, HOOKS
 from payload_processor.pipeline.runtime import Runtime
-from payload_processor.server.bootstrap import Gateway, bootstrap
+from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
 from payload_processor.server.settings import Settings, SettingsError
 
 Json = dict[str, Any]

@@ -13,11 +13,11 @@ from contextlib import suppress
 import uvloop
 
 from payload_processor.cli.flags import given_values
-from payload_processor.server.bootstrap import Gateway
+from payload_processor.server.envoy.bootstrap import Gateway
 from payload_processor.server.gateway import running_gateway
 from payload_processor.server.service import serving
 from payload_processor.server.settings import Settings
-from payload_processor.server.signals import Stop, reload_requested, stop_requested
+from payload_processor.server.workers.signals import Stop, reload_requested, stop_requested
 
 log = logging.getLogger(__name__)
 EXIT_SECONDS = 2

@@ -1,1 +1,1 @@
-"""Transports, workers, reloads, health, TLS and the metrics port."""
+"""The running service. `service` joins the four subpackages; `gateway` adds an Envoy in front."""

@@ -10,12 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from payload_processor.server.bootstrap import Gateway
-from payload_processor.server.envoy import check_port_is_free, envoy_version, find_envoy, free_ports, running_envoy
-from payload_processor.server.envoy_control import EnvoyControl
+from payload_processor.server.envoy.bootstrap import Gateway
+from payload_processor.server.envoy.control import EnvoyControl
+from payload_processor.server.envoy.process import (
+    check_port_is_free,
+    envoy_version,
+    find_envoy,
+    free_ports,
+    running_envoy,
+)
 from payload_processor.server.service import serving
 from payload_processor.server.settings import Settings, SettingsError, address
-from payload_processor.server.signals import Stop
+from payload_processor.server.workers.signals import Stop
 
 log = logging.getLogger(__name__)
 # Older ones leak unprocessed bytes after an early end, and hang on some empty responses.

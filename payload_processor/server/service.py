@@ -12,14 +12,14 @@ from prometheus_client import Metric
 from payload_processor.config.loader import load_pipeline, read_config
 from payload_processor.observability.metrics import ServiceMetrics
 from payload_processor.pipeline.runtime import Runtime
-from payload_processor.server.health import Health
-from payload_processor.server.metrics_port import serve_metrics_port
-from payload_processor.server.reflection import add_reflection
-from payload_processor.server.reload import Reloader
+from payload_processor.server.admin.health import Health
+from payload_processor.server.admin.metrics_port import serve_metrics_port
 from payload_processor.server.settings import Settings, SettingsError, address
-from payload_processor.server.signals import Stop, stop_requested
-from payload_processor.server.supervisor import Supervisor
-from payload_processor.server.worker import Worker, Workers
+from payload_processor.server.transports.reflection import add_reflection
+from payload_processor.server.workers.reload import Reloader
+from payload_processor.server.workers.signals import Stop, stop_requested
+from payload_processor.server.workers.supervisor import Supervisor
+from payload_processor.server.workers.worker import Worker, Workers
 
 __all__ = ["Service", "load_runtime", "serving", "stop_requested"]
 log = logging.getLogger(__name__)

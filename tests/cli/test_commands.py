@@ -13,7 +13,7 @@ import psutil
 import pytest
 import yaml
 
-from payload_processor.server.envoy import find_envoy
+from payload_processor.server.envoy.process import find_envoy
 from tests.support import ROOT, chat, free_port, wait_for
 from tests.support.gateway import COMMAND, Process
 

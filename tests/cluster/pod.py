@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx
 
-from payload_processor.server.envoy import find_envoy
+from payload_processor.server.envoy.process import find_envoy
 from tests.support import wait_for
 from tests.support.gateway import COMMAND, Process
 

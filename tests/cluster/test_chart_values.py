@@ -12,7 +12,7 @@ from payload_processor.cli.flags import read_settings
 from payload_processor.config.loader import load_pipeline, read_config
 from payload_processor.config.model import DEFAULT_CONFIG
 from payload_processor.pipeline.runtime import Runtime
-from payload_processor.server.bootstrap import Gateway, bootstrap
+from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
 from tests.cluster.chart import CHART, EXAMPLES, refusal, render, translate, values
 from tests.support import ROOT
 from tests.support.gateway import connection_manager, ext_proc_filter

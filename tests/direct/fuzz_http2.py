@@ -8,10 +8,10 @@ from pathlib import Path
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-with atheris.instrument_imports(include=["payload_processor.server.direct", "hpack"]):
+with atheris.instrument_imports(include=["payload_processor.server.transports.direct", "hpack"]):
     import hpack
 
-    from payload_processor.server.direct import frames
+    from payload_processor.server.transports.direct import frames
     from tests.direct.wire import call_headers, check_any_input, message
 
 LOOP = asyncio.new_event_loop()

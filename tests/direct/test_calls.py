@@ -5,8 +5,8 @@ import pytest
 from h2.settings import SettingCodes
 
 from payload_processor.observability.logs import request_id
-from payload_processor.server.direct import frames
-from payload_processor.server.direct.frames import STREAM_WINDOW_BYTES
+from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.frames import STREAM_WINDOW_BYTES
 from tests.direct.wire import Client, Echo, Server, call_headers, message
 
 

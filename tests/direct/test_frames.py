@@ -4,8 +4,8 @@ import hpack
 import pytest
 from hyperframe.frame import DataFrame, GoAwayFrame, PingFrame, RstStreamFrame
 
-from payload_processor.server.direct import frames as f
-from payload_processor.server.direct.frames import ErrorCode, frame
+from payload_processor.server.transports.direct import frames as f
+from payload_processor.server.transports.direct.frames import ErrorCode, frame
 from tests.direct.wire import OPENING, Server, call_headers, frames_in, message
 
 BLOCK = hpack.Encoder().encode(call_headers())

@@ -17,10 +17,10 @@ from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc.session import Processor
 from payload_processor.extproc.wire import SERVICE
 from payload_processor.pipeline.runtime import Runtime
-from payload_processor.server.direct import DirectTransport
-from payload_processor.server.health import Health
+from payload_processor.server.admin.health import Health
 from payload_processor.server.settings import Settings, SettingsError
-from payload_processor.server.tls import load_tls
+from payload_processor.server.transports.direct import DirectTransport
+from payload_processor.server.transports.tls import load_tls
 from tests.support import free_port, is_listening, wait_for
 from tests.support.messages import headers_message
 

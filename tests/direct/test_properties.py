@@ -3,8 +3,8 @@ from h2.settings import SettingCodes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from payload_processor.server.direct import frames
-from payload_processor.server.direct.headers import RequestReader
+from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.headers import RequestReader
 from tests.direct.wire import Client, Server, call_headers, check_any_input, message
 
 BLOCK = hpack.Encoder().encode(call_headers())

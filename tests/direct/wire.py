@@ -8,9 +8,9 @@ import h2.connection
 import h2.events
 from hyperframe.frame import Frame, GoAwayFrame
 
-from payload_processor.server.direct import frames
-from payload_processor.server.direct.connection import Connection
-from payload_processor.server.direct.service import Room, Service
+from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.connection import Connection
+from payload_processor.server.transports.direct.service import Room, Service
 
 OPENING = frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0)
 

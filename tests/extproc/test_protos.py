@@ -81,7 +81,7 @@ def test_envoys_classes_read_a_body_piece(size, end):
 
 def test_envoys_names_stay_free_for_plugins():
     program = """
-import payload_processor.server.reflection
+import payload_processor.server.transports.reflection
 from google.protobuf import descriptor_pool
 descriptor_pool.Default().FindMessageTypeByName("envoy.service.ext_proc.v3.ProcessingRequest")
 """

@@ -11,7 +11,7 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from payload_processor.server.bootstrap import Gateway, bootstrap
+from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
 from payload_processor.server.settings import Settings
 from tests.support import chat, free_port, wait_for
 from tests.support.backend import Script

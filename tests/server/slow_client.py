@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import hpack
 
-from payload_processor.server.direct import frames
+from payload_processor.server.transports.direct import frames
 
 
 class SlowHttp2Client(ExitStack):

@@ -62,7 +62,7 @@ def test_control_characters_do_not_reach_a_terminal(written):
 
 
 def test_grpcios_report_of_a_stream_reset_is_dropped_and_its_other_errors_are_kept(caplog):
-    importlib.import_module("payload_processor.server.grpcio_transport")
+    importlib.import_module("payload_processor.server.transports.grpcio")
     grpcio = logging.getLogger("grpc._cython.cygrpc")
     grpcio.error("reset", exc_info=grpc._cython.cygrpc.ExecuteBatchError("Failed execute_batch"))
     grpcio.error("fault", exc_info=ValueError())

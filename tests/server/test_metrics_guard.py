@@ -7,9 +7,9 @@ import ssl
 import httpx
 import pytest
 
-from payload_processor.server import metrics_auth
-from payload_processor.server.api_server import find_api_server
-from payload_processor.server.metrics_auth import MetricsAuth
+from payload_processor.server.admin import metrics_auth
+from payload_processor.server.admin.api_server import find_api_server
+from payload_processor.server.admin.metrics_auth import MetricsAuth
 from payload_processor.server.settings import SettingsError
 from tests.cluster.control_plane import write_certificate
 from tests.support.backend import Backend, Script

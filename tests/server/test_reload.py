@@ -2,7 +2,7 @@ import json
 import os
 import signal
 
-from payload_processor.server.reload import Watched
+from payload_processor.server.workers.reload import Watched
 from tests.server.rig import RELOADS, Load, ask, echo_stamp, open_stream, stamp_of, stamped
 from tests.support import chat, wait_for
 from tests.support.backend import Backend

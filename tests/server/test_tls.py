@@ -7,7 +7,7 @@ import pytest
 from cryptography import x509
 
 from payload_processor.server.settings import Settings, SettingsError
-from payload_processor.server.tls import load_tls
+from payload_processor.server.transports.tls import load_tls
 from tests.cluster.control_plane import write_certificate
 from tests.server.rig import ask, health_status, stamp_of, stamped
 

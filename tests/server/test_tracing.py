@@ -11,9 +11,9 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from payload_processor.server import tracing
 from payload_processor.server.settings import SettingsError
-from payload_processor.server.tracing import Tracing
+from payload_processor.server.workers import tracing
+from payload_processor.server.workers.tracing import Tracing
 from tests.server.rig import ask, open_stream, stamped
 from tests.support import chat
 from tests.support.backend import Backend, Script

@@ -7,9 +7,9 @@ import pytest
 
 from payload_processor.config.loader import read_config
 from payload_processor.observability.metrics import ServiceMetrics
-from payload_processor.server import supervisor, worker_process
 from payload_processor.server.cores import usable_cores
 from payload_processor.server.settings import Settings
+from payload_processor.server.workers import supervisor, worker_process
 from tests.server.rig import REQUESTS, Load, ask, is_gone, open_stream, stamp_of, stamped
 from tests.support import free_port, wait_for
 

@@ -14,8 +14,8 @@ from payload_processor.cli.demo.scenes import CONFIG, SCENES, Scene
 from payload_processor.cli.flags import given_values
 from payload_processor.cli.serving import watch_envoy
 from payload_processor.observability.logs import configure_logging
-from payload_processor.server.bootstrap import Gateway
-from payload_processor.server.envoy import free_ports
+from payload_processor.server.envoy.bootstrap import Gateway
+from payload_processor.server.envoy.process import free_ports
 from payload_processor.server.gateway import running_gateway
 from payload_processor.server.service import stop_requested
 from payload_processor.server.settings import Settings

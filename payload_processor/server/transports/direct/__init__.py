@@ -9,6 +9,6 @@ It is cheap because a message is answered inside the read that brought it, with 
 answers to one read leave in one write.
 """
 
-from payload_processor.server.direct.listener import DirectTransport
+from payload_processor.server.transports.direct.listener import DirectTransport
 
 __all__ = ["DirectTransport"]

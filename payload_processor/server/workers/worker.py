@@ -16,14 +16,14 @@ from payload_processor.extproc.session import Processor
 from payload_processor.observability.metrics import add_process_metrics
 from payload_processor.pipeline.pipeline import Pipeline, StartError
 from payload_processor.pipeline.runtime import Runtime
-from payload_processor.server.grpcio_transport import GrpcioTransport
-from payload_processor.server.health import Health
+from payload_processor.server.admin.health import Health
 from payload_processor.server.settings import Settings, SettingsError
-from payload_processor.server.tls import TlsMaterial
-from payload_processor.server.transport import Transport
+from payload_processor.server.transports.grpcio import GrpcioTransport
+from payload_processor.server.transports.interface import Transport
+from payload_processor.server.transports.tls import TlsMaterial
 
 if TYPE_CHECKING:
-    from payload_processor.server.tracing import Tracing
+    from payload_processor.server.workers.tracing import Tracing
 
 READY_SECONDS = 30  # for a new pipeline to start and become ready, while the old one serves
 CLOSE_SECONDS = 5  # for `on_finish` hooks after the last stream, and again for plugins to close
@@ -155,7 +155,7 @@ async def _start_until_ready(pipeline: Pipeline) -> None:
 
 def _transport(settings: Settings, processor: Processor, tls: TlsMaterial | None, health: Health) -> Transport:
     if settings.transport == "direct":
-        from payload_processor.server.direct import DirectTransport
+        from payload_processor.server.transports.direct import DirectTransport
 
         return DirectTransport(processor, settings, tls, health)
     return GrpcioTransport(processor, settings, tls, health)
@@ -163,7 +163,7 @@ def _transport(settings: Settings, processor: Processor, tls: TlsMaterial | None
 
 def _start_tracing() -> "Tracing":
     try:
-        from payload_processor.server.tracing import Tracing
+        from payload_processor.server.workers.tracing import Tracing
     except ImportError:
         raise SettingsError("--tracing needs OpenTelemetry: install this package with its extra `tracing`") from None
     return Tracing()

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 from typing import cast
 
-from payload_processor.server.direct import frames
-from payload_processor.server.direct.frames import (
+from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.frames import (
     ACK,
     DATA,
     END_HEADERS,
@@ -21,15 +21,15 @@ from payload_processor.server.direct.frames import (
     ErrorCode,
     frame,
 )
-from payload_processor.server.direct.headers import (
+from payload_processor.server.transports.direct.headers import (
     Request,
     RequestReader,
     Status,
     headers_too_large,
     refusal_block,
 )
-from payload_processor.server.direct.service import Service
-from payload_processor.server.direct.stream import Stream, ending
+from payload_processor.server.transports.direct.service import Service
+from payload_processor.server.transports.direct.stream import Stream, ending
 
 log = logging.getLogger(__name__)
 # Past this much unsent output we stop reading, which also bounds what a flood of pings can make us hold.

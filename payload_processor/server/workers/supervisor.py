@@ -15,12 +15,12 @@ from payload_processor.config.document import Document
 from payload_processor.observability.merge import cumulative, merge
 from payload_processor.observability.metrics import add_process_metrics
 from payload_processor.pipeline.pipeline import StartError
-from payload_processor.server.channel import REFUSALS, WorkerGone
-from payload_processor.server.envoy import check_port_is_free
+from payload_processor.server.envoy.process import check_port_is_free
 from payload_processor.server.settings import Settings
-from payload_processor.server.tls import TlsMaterial
-from payload_processor.server.worker import READY_SECONDS
-from payload_processor.server.worker_process import WorkerProcess
+from payload_processor.server.transports.tls import TlsMaterial
+from payload_processor.server.workers.channel import REFUSALS, WorkerGone
+from payload_processor.server.workers.worker import READY_SECONDS
+from payload_processor.server.workers.worker_process import WorkerProcess
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = (0, 0.5, 1, 2, 5, 10)  # before each try to start a replacement; the last repeats

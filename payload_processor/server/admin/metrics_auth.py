@@ -7,7 +7,7 @@ import threading
 from http import HTTPStatus
 from time import monotonic
 
-from payload_processor.server.api_server import ApiServer, find_api_server
+from payload_processor.server.admin.api_server import ApiServer, find_api_server
 
 log = logging.getLogger(__name__)
 ALLOWED_SECONDS = 60

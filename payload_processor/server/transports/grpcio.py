@@ -7,12 +7,12 @@ import grpc
 
 from payload_processor.extproc.session import Processor
 from payload_processor.extproc.wire import SERVICE
-from payload_processor.server.grpcio_leak import stop_leak
-from payload_processor.server.health import Health
-from payload_processor.server.reflection import add_reflection
+from payload_processor.server.admin.health import Health
 from payload_processor.server.settings import Settings, SettingsError, address
-from payload_processor.server.tls import TlsMaterial
-from payload_processor.server.transport import check_socket_is_free
+from payload_processor.server.transports.grpcio_leak import stop_leak
+from payload_processor.server.transports.interface import check_socket_is_free
+from payload_processor.server.transports.reflection import add_reflection
+from payload_processor.server.transports.tls import TlsMaterial
 
 # With the defaults, grpcio cancels part of a burst, and each cancelled call is a 500.
 MAX_PENDING_CALLS = 100_000

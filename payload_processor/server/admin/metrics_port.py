@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 from prometheus_client import Metric
 from prometheus_client.exposition import choose_encoder
 
-from payload_processor.server.metrics_auth import MetricsAuth
+from payload_processor.server.admin.metrics_auth import MetricsAuth
 from payload_processor.server.settings import Settings, SettingsError, address
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from payload_processor.extproc import ext_proc_pb2
 from payload_processor.extproc.wire import SERVICE
-from payload_processor.server.health import HEALTH_SERVICE
+from payload_processor.server.admin.health import HEALTH_SERVICE
 
 
 def add_reflection(server: grpc.aio.Server, *, with_ext_proc: bool = True) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import hpack
 
-from payload_processor.server.direct.frames import MAX_HEADER_BYTES, BrokenConnection, ErrorCode
+from payload_processor.server.transports.direct.frames import MAX_HEADER_BYTES, BrokenConnection, ErrorCode
 
 MAX_REMEMBERED_BLOCKS = 16
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from payload_processor.server.cores import usable_cores
 from payload_processor.server.settings import SettingsError, address
-from payload_processor.server.signals import die_with_parent
+from payload_processor.server.workers.signals import die_with_parent
 
 log = logging.getLogger(__name__)
 START_SECONDS = 60

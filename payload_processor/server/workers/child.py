@@ -11,11 +11,11 @@ import uvloop
 from payload_processor.api.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.observability.logs import configure_logging
-from payload_processor.server.channel import answer_calls
 from payload_processor.server.settings import Settings
-from payload_processor.server.signals import die_with_parent
-from payload_processor.server.tls import TlsMaterial
-from payload_processor.server.worker import Worker
+from payload_processor.server.transports.tls import TlsMaterial
+from payload_processor.server.workers.channel import answer_calls
+from payload_processor.server.workers.signals import die_with_parent
+from payload_processor.server.workers.worker import Worker
 
 
 class Child:

@@ -11,12 +11,12 @@ from contextlib import contextmanager
 
 from payload_processor.extproc.session import Processor
 from payload_processor.extproc.wire import SERVICE
-from payload_processor.server.direct.connection import Connection
-from payload_processor.server.direct.service import Room, Service, Unary
-from payload_processor.server.health import HEALTH_SERVICE, Health
+from payload_processor.server.admin.health import HEALTH_SERVICE, Health
 from payload_processor.server.settings import Settings, SettingsError, address
-from payload_processor.server.tls import TlsMaterial
-from payload_processor.server.transport import check_socket_is_free
+from payload_processor.server.transports.direct.connection import Connection
+from payload_processor.server.transports.direct.service import Room, Service, Unary
+from payload_processor.server.transports.interface import check_socket_is_free
+from payload_processor.server.transports.tls import TlsMaterial
 
 BACKLOG = 1024
 

@@ -12,10 +12,10 @@ from payload_processor.api.translation import Upstream
 from payload_processor.config.document import ConfigError, Document, read_file
 from payload_processor.config.loader import read_config
 from payload_processor.observability.metrics import ServiceMetrics
-from payload_processor.server.channel import REFUSALS
 from payload_processor.server.settings import Settings
-from payload_processor.server.tls import load_tls
-from payload_processor.server.worker import Workers
+from payload_processor.server.transports.tls import load_tls
+from payload_processor.server.workers.channel import REFUSALS
+from payload_processor.server.workers.worker import Workers
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5

@@ -15,9 +15,9 @@ from urllib.parse import quote, urlsplit
 
 from payload_processor.api.translation import Upstream
 from payload_processor.observability.logs import logs_json
-from payload_processor.server.bootstrap import Gateway, Json, bootstrap, with_scheme
-from payload_processor.server.reload import ROUTING_SECONDS
+from payload_processor.server.envoy.bootstrap import Gateway, Json, bootstrap, with_scheme
 from payload_processor.server.settings import Settings, SettingsError
+from payload_processor.server.workers.reload import ROUTING_SECONDS
 
 log = logging.getLogger(__name__)
 UPDATE_SECONDS = 30  # includes the first DNS answer for a new backend

@@ -11,8 +11,8 @@ from contextlib import suppress
 from prometheus_client import Metric
 
 from payload_processor.pipeline.pipeline import StartError
-from payload_processor.server.channel import Caller
-from payload_processor.server.worker import CLOSE_SECONDS
+from payload_processor.server.workers.channel import Caller
+from payload_processor.server.workers.worker import CLOSE_SECONDS
 
 log = logging.getLogger(__name__)
 STUCK_SECONDS = 60  # a worker whose event loop is silent for this long is killed
@@ -38,7 +38,7 @@ class WorkerProcess:
             caller = Caller(*await asyncio.open_unix_connection(sock=ours))
             # A new interpreter, since gRPC does not survive a fork. It must find the same plugins as we would.
             process = subprocess.Popen(  # noqa: ASYNC220
-                [sys.executable, "-P", "-m", "payload_processor.server.child", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "payload_processor.server.workers.child", str(theirs.fileno())],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

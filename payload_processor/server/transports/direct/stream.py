@@ -11,8 +11,8 @@ from contextvars import Context
 from struct import Struct
 from typing import TYPE_CHECKING
 
-from payload_processor.server.direct import frames
-from payload_processor.server.direct.frames import (
+from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.frames import (
     DATA,
     END_HEADERS,
     END_STREAM,
@@ -22,11 +22,11 @@ from payload_processor.server.direct.frames import (
     ErrorCode,
     frame,
 )
-from payload_processor.server.direct.headers import Status, refusal_block, response_block, trailer_block
-from payload_processor.server.direct.service import Handler
+from payload_processor.server.transports.direct.headers import Status, refusal_block, response_block, trailer_block
+from payload_processor.server.transports.direct.service import Handler
 
 if TYPE_CHECKING:
-    from payload_processor.server.direct.connection import Connection
+    from payload_processor.server.transports.direct.connection import Connection
 
 log = logging.getLogger(__name__)
 _PREFIX = Struct(">BI")  # of a message: whether it is compressed, and its length

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from payload_processor.server.settings import SettingsError
-from payload_processor.server.tls import TlsMaterial
+from payload_processor.server.transports.tls import TlsMaterial
 
 
 class Transport(Protocol):

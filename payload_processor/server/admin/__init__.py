@@ -1,0 +1,1 @@
+"""What operators and probes talk to: health, and the metrics port with its authentication."""

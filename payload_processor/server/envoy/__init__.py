@@ -1,0 +1,1 @@
+"""The config of an Envoy in front of this processor, and running that Envoy."""

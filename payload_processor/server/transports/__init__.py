@@ -1,0 +1,1 @@
+"""What carries ext_proc messages: grpcio or the direct transport, with TLS and reflection."""
