@@ -17,6 +17,7 @@ from payload_processor.api.events import (
     ToolCallDelta,
     Usage,
 )
+from payload_processor.api.files import ExistingFile, WatchedFile
 from payload_processor.api.headers import Headers
 from payload_processor.api.hooks import (
     FinishObserver,
@@ -45,6 +46,7 @@ __all__ = [
     "Dialect",
     "Duration",
     "Event",
+    "ExistingFile",
     "Failed",
     "FinishObserver",
     "HeaderName",
@@ -78,6 +80,7 @@ __all__ = [
     "Translation",
     "Upstream",
     "Usage",
+    "WatchedFile",
     "dump_json",
     "load_json",
     "scrub",

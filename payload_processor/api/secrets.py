@@ -9,6 +9,8 @@ from weakref import WeakSet
 from pydantic import GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
 
+from payload_processor.api.files import file_text
+
 REDACTED = "[redacted]"
 # Replacing anything shorter would shred ordinary text.
 _MIN_SCRUBBED_CHARS = 4
@@ -41,8 +43,7 @@ class Secret:
         status = os.stat(file)
         version = (status.st_ino, status.st_mtime_ns, status.st_size)
         if version != self._version:
-            data = file.read_bytes()
-            value = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip()
+            value = file_text(file.read_bytes()).strip()
             if not value:
                 raise ValueError(f"the file {file} is empty")
             if value != self._value:

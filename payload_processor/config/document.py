@@ -1,6 +1,5 @@
 """Reading a YAML or JSON file as people save it, and saying where in it a mistake is."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+
+from payload_processor.api.files import file_text
 
 Location = tuple[str | int, ...]
 MAX_NODES = 200_000  # anchors can expand exponentially
@@ -71,14 +72,11 @@ class Document:
 
 def read_file(path: Path) -> Document:
     try:
-        data = path.read_bytes()
+        text = file_text(path.read_bytes())
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # what PowerShell's `>` writes
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: not valid UTF-8; save the file as UTF-8") from None
     return read_text(text, str(path), path.absolute().parent)
 

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from payload_plugins.selection import watched_file
+from payload_processor.api import files
 from tests.llmd.parts import MODELS, replace_file
 
 
 @pytest.fixture(autouse=True)
 def seeded_and_quick(monkeypatch):
     random.seed(1)
-    monkeypatch.setattr(watched_file, "POLL_SECONDS", 0.002)
+    monkeypatch.setattr(files, "POLL_SECONDS", 0.002)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import json
 import os
 import signal
 
-from payload_processor.server.workers.reload import Watched
 from tests.server.rig import RELOADS, Load, ask, echo_stamp, open_stream, stamp_of, stamped
 from tests.support import chat, wait_for
 from tests.support.backend import Backend
@@ -104,20 +103,3 @@ def test_under_run_a_new_backend_takes_effect_and_a_moved_one_is_refused(plain_r
     assert (reply.status_code, reply.headers["content-type"]) == (502, "application/json")
     assert reply.json()["error"]["code"] == "no_route"
     assert backend.requests == []  # not even as --upstream
-
-
-def test_a_change_counts_once_the_file_has_settled(tmp_path):
-    file = tmp_path / "config.yaml"
-    file.write_text("whole")
-    watched = Watched(file)
-
-    def look_after(text):
-        file.write_text(text)
-        return watched.take_change(forced=False)
-
-    assert [look_after(text) for text in ("whole", "ha", "half", "half", "half")] == [False, False, False, True, False]
-
-
-def test_a_pipe_is_not_read(tmp_path):
-    os.mkfifo(tmp_path / "pipe")
-    assert not Watched(tmp_path / "pipe").take_change(forced=False)

@@ -1,13 +1,12 @@
 """Taking up a changed config or certificate while serving."""
 
 import asyncio
-import hashlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Protocol
 
+from payload_processor.api.files import POLL_SECONDS, FileChanges
 from payload_processor.api.translation import Upstream
 from payload_processor.config.document import ConfigError, Document, read_file
 from payload_processor.config.loader import read_config
@@ -18,7 +17,6 @@ from payload_processor.server.workers.channel import REFUSALS
 from payload_processor.server.workers.worker import Workers
 
 log = logging.getLogger(__name__)
-POLL_SECONDS = 0.5
 # Envoy has a request a moment before its pipeline does, and routes it a moment after.
 ROUTING_SECONDS = 1
 
@@ -32,43 +30,14 @@ class Routes(Protocol):
     async def keep_only(self, upstreams: Sequence[Upstream]) -> None: ...
 
 
-class Watched:
-    """Files, compared by content: editors, ConfigMap updates and network file systems each change them differently."""
-
-    def __init__(self, *paths: Path | None) -> None:
-        self._paths = [path for path in paths if path]
-        self._used = self._seen = self._digests()
-
-    def __bool__(self) -> bool:
-        return bool(self._paths)
-
-    def take_change(self, *, forced: bool) -> bool:
-        """Whether to reload. A change counts once two looks in a row agree, since a file may be half written."""
-        before, self._seen = self._seen, self._digests()
-        if forced or before == self._seen != self._used:
-            self._used = self._seen
-            return True
-        return False
-
-    def _digests(self) -> list[bytes | None]:
-        return [_digest(path) for path in self._paths]
-
-
-def _digest(path: Path) -> bytes | None:
-    with suppress(OSError):
-        if path.is_file():  # reading a pipe would take its content away
-            return hashlib.sha256(path.read_bytes()).digest()
-    return None
-
-
 class Reloader:
     """Made before the files are first read, so that no change goes unnoticed."""
 
     def __init__(self, settings: Settings, metrics: ServiceMetrics) -> None:
         self._settings = settings
         self._metrics = metrics
-        self._config_files = Watched(None if settings.config_text else settings.config_file)
-        self._tls_files = Watched(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
+        self._config_files = FileChanges(None if settings.config_text else settings.config_file)
+        self._tls_files = FileChanges(settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file)
         self._refused: set[str] = set()
         self._pruning: asyncio.Task[None] | None = None
         self.document = read_config(settings.config_file, settings.config_text)

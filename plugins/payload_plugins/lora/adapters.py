@@ -46,10 +46,10 @@ def from_config_map(config_map: Mapping[str, Any]) -> Family:
     return family(data["baseModel"], adapters)
 
 
-def from_file(content: bytes) -> list[Family]:
+def from_file(text: str) -> list[Family]:
     """Each YAML document is a ConfigMap, a list of them as kubectl prints it, or base models with their adapters."""
     families = []
-    for document in _documents(content):
+    for document in _documents(text):
         if not isinstance(document, dict):
             raise ValueError("expected ConfigMaps, or a mapping from base models to lists of adapters")
         if not isinstance(document.get("kind"), str) or "apiVersion" not in document:
@@ -74,7 +74,7 @@ class _NamesLoader(yaml.BaseLoader):
         return None if node.style is None and node.value in ("", "~", "null") else super().construct_scalar(node)
 
 
-def _documents(text: str | bytes) -> list[Any]:
+def _documents(text: str) -> list[Any]:
     try:
         return [document for document in yaml.load_all(text, _NamesLoader) if document is not None]
     except (yaml.YAMLError, RecursionError) as error:

@@ -6,8 +6,7 @@ from pydantic import ConfigDict, Field
 from payload_plugins.fields import as_text
 from payload_plugins.lora.adapters import base_models, family, from_file
 from payload_plugins.lora.cluster import ConfigMapWatcher
-from payload_plugins.selection.watched_file import ExistingFile, WatchedFile
-from payload_processor import CycleState, InferenceRequest, Parameters, PluginContext, Reject
+from payload_processor import CycleState, ExistingFile, InferenceRequest, Parameters, PluginContext, Reject, WatchedFile
 
 HEADER = "x-gateway-base-model-name"
 _POD_TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
@@ -70,8 +69,8 @@ class BaseModelToHeader:
             base = self._watcher.base_models.get(name)
         request.headers[HEADER] = base or ""
 
-    def _read(self, content: bytes) -> None:
-        self._local = base_models(from_file(content)) | base_models(self._listed)
+    def _read(self, text: str) -> None:
+        self._local = base_models(from_file(text)) | base_models(self._listed)
 
 
 def _watcher(parameters: BaseModelToHeaderParameters, context: PluginContext) -> ConfigMapWatcher | None:

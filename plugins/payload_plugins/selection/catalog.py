@@ -6,8 +6,7 @@ from typing import Any
 
 from payload_plugins.selection.interfaces import MODEL_GROUPS, TOKEN_PRICES, Publish
 from payload_plugins.selection.parameters import GoParameters
-from payload_plugins.selection.watched_file import ExistingFile, WatchedFile
-from payload_processor import PluginContext, load_json
+from payload_processor import ExistingFile, PluginContext, WatchedFile, load_json
 
 _KINDS: dict[Any, str] = {list: "a list", dict: "an object", str: "a string", int | float: "a number"}
 
@@ -47,8 +46,8 @@ class ModelConfigDatasource:
     async def close(self) -> None:
         await self._file.close()
 
-    def _read(self, content: bytes) -> None:
-        self._models, skipped = _parse(content)
+    def _read(self, text: str) -> None:
+        self._models, skipped = _parse(text)
         for problem in skipped:
             self._logger.warning("%s: skipped %s", self._path, problem)
         if not self._models:
@@ -57,10 +56,9 @@ class ModelConfigDatasource:
             self._publish(self._models)
 
 
-def _parse(content: bytes) -> tuple[dict[str, dict[str, Any]], list[str]]:
+def _parse(text: str) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """Each model's attributes, and what was skipped. Raises ValueError if the file has the wrong shape."""
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         document = _object(load_json(text) if text.strip() else None, "the file")
     except ValueError as error:
         raise ValueError(f"invalid JSON: {error}") from None
