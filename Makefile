@@ -40,7 +40,7 @@ docs: $(VENV)/.installed-dev  ## Regenerate the plugin and flag references
 	$(BIN)/python scripts/write_references.py
 
 surface: $(VENV)/.installed-dev  ## Pin the public surface anew, after adding to it
-	$(BIN)/python -m tests.test_public_surface > tests/public_surface.txt
+	$(BIN)/python -m tests.released.surface > tests/public_surface.txt
 
 check-protos: $(VENV)/.installed-dev
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call PROTOC,$$fresh) && \

@@ -1,5 +1,6 @@
-"""What users may rely on. A line can be added to public_surface.txt, with `make surface`, but never taken out."""
+"""What users may rely on, one line each. Run as a program, it prints tests/public_surface.txt."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
@@ -16,6 +17,7 @@ from payload_processor.config.registry import find_type, registered
 from payload_processor.testing.case_format import CaseFile
 from tests.support import ROOT
 
+RELEASES = sorted(file.parent for file in ROOT.glob("tests/released/*/public_surface.txt"))
 MODULES = [
     "payload_processor",
     "payload_processor.streaming",
@@ -86,11 +88,50 @@ def surface():
     return sorted({*python_names(), *flags(), *keys(), *metrics(), *chart_values(values)})
 
 
-def test_the_public_surface_is_the_pinned_one():
-    pinned, current = set((ROOT / "tests/public_surface.txt").read_text().splitlines()), set(surface())
-    assert sorted(pinned - current) == [], "these are public, and must keep working"
-    assert sorted(current - pinned) == [], "these would be public for good; if that is meant, run `make surface`"
+def released():
+    return {line for release in RELEASES for line in (release / "public_surface.txt").read_text().splitlines()}
+
+
+def broken(promised, current):
+    """The promised lines that no longer hold. A function may gain optional arguments."""
+    functions = dict(_name_and_arguments(line) for line in current if _is_function(line))
+
+    def still_takes_its_calls(line):
+        name, old = _name_and_arguments(line)
+        return name in functions and _takes_every_call(functions[name], old)
+
+    return sorted(line for line in {*promised} - {*current} if not (_is_function(line) and still_takes_its_calls(line)))
+
+
+def _is_function(line):
+    return line.startswith("python ") and line.endswith(")")
+
+
+def _name_and_arguments(line):
+    name, _, rest = line.partition("(")
+    return name, ast.parse(f"def _({rest.replace('…', '...')}: pass").body[0].args
+
+
+def _takes_every_call(new, old):
+    def positional(arguments):
+        return [argument.arg for argument in arguments.posonlyargs + arguments.args]
+
+    def by_name(arguments):
+        return {argument.arg for argument in arguments.args + arguments.kwonlyargs}
+
+    def required(arguments):
+        names = positional(arguments)
+        named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        return {*names[: len(names) - len(arguments.defaults)], *(one.arg for one, default in named if not default)}
+
+    return (
+        positional(new)[: len(positional(old))] == positional(old)
+        and by_name(new) >= by_name(old)
+        and required(new) <= required(old)
+        and (not old.vararg or (new.vararg and positional(new) == positional(old)))
+        and (not old.kwarg or new.kwarg)
+    )
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    print(*sorted({*surface(), *released()}), sep="\n")

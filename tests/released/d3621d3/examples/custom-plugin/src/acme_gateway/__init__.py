@@ -1,0 +1,1 @@
+"""Example plugins. Between them they use every hook."""
