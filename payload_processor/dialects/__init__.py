@@ -4,9 +4,9 @@ import posixpath
 from functools import lru_cache
 from urllib.parse import unquote
 
-from payload_processor.dialects.anthropic.dialect import CountTokens, Messages
-from payload_processor.dialects.base import WireDialect
-from payload_processor.dialects.openai.dialect import Chat, Completions
+from payload_processor.dialects.chat.dialect import Chat, Completions
+from payload_processor.dialects.common.base import WireDialect
+from payload_processor.dialects.messages.dialect import CountTokens, Messages
 from payload_processor.dialects.other import Embeddings, Other
 from payload_processor.dialects.responses.dialect import Responses
 

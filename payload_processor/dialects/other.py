@@ -7,10 +7,10 @@ from payload_processor.api.dialect import Text
 from payload_processor.api.events import Event, Opaque
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.dialects.base import Rewriter, WireDialect
-from payload_processor.streaming.normaliser import Normaliser
-from payload_processor.streaming.openai import read_usage
-from payload_processor.streaming.texts import texts_in, token_id_problem
+from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.texts import texts_in, token_id_problem
+from payload_processor.dialects.common.usage import read_usage
 
 
 class _OpaqueNormaliser(Normaliser):

@@ -9,15 +9,15 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.events import Completed, Failed
 from payload_processor.api.frames import Frame
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
-from payload_processor.dialects.base import join
+from payload_processor.decoding.errors import StreamError
+from payload_processor.decoding.framing import SseDecoder
+from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.chunk_stage import ChunkStage, is_text
 from payload_processor.pipeline.event_stage import EventStage
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.plugin import Step
 from payload_processor.pipeline.response_flow import ResponseFlow
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.framing import SseDecoder
 
 
 class BufferedFlow(ResponseFlow):

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from payload_processor.api.response import InferenceResponse
+from payload_processor.decoding.errors import Phase, StreamError
+from payload_processor.decoding.framing import last_frame_end
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.plugin import HookMisuse, Step
-from payload_processor.streaming.errors import Phase, StreamError
-from payload_processor.streaming.framing import last_frame_end
 
 _TEXT_SUFFIXES = ("json", "jsonl", "jsonlines", "json-seq", "xml", "yaml", "javascript", "x-www-form-urlencoded")
 # A stray byte that is not UTF-8 shows as a lone surrogate, and goes back as the same byte.

@@ -10,9 +10,9 @@ from payload_processor.api.events import Completed, Delta, Event, Failed, PartEn
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.api.response import InferenceResponse
+from payload_processor.decoding.errors import StreamError, Violation
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.plugin import HookMisuse, Step
-from payload_processor.streaming.errors import StreamError, Violation
 
 
 class EventStage:

@@ -12,11 +12,11 @@ from payload_processor.api.headers import Headers
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.state import CycleState, Outcome, Profile
 from payload_processor.api.translation import BACKEND_HEADER, Translation
+from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects import dialect_for
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.plugin import BODY, FINISH, HEADERS, POST, PRE, REQUEST, HookMisuse, Plugin, Step
 from payload_processor.pipeline.runtime import Runtime
-from payload_processor.streaming.errors import StreamError
 
 log = logging.getLogger(__name__)
 OutcomeKind = Literal["completed", "rejected", "failed", "aborted"]

@@ -8,8 +8,8 @@ from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.secrets import scrub
-from payload_processor.dialects.base import WireDialect, join
-from payload_processor.streaming.errors import StreamError
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.common.base import WireDialect, join
 
 
 @dataclass(frozen=True, slots=True)

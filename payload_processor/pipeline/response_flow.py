@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 
 from payload_processor.api.response import InferenceResponse
+from payload_processor.decoding.errors import StreamError
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
-from payload_processor.streaming.errors import StreamError
 
 
 class ResponseFlow(ABC):

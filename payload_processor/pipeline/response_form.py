@@ -5,14 +5,14 @@ from payload_processor.api.headers import Headers
 from payload_processor.api.message import is_json_type
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
 from payload_processor.api.translation import FrameSource
-from payload_processor.dialects.base import join
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.buffered import BufferedFlow
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.plugin import CHUNK
 from payload_processor.pipeline.response_flow import ResponseFlow
 from payload_processor.pipeline.streamed import StreamedFlow
-from payload_processor.streaming.errors import StreamError
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines", "application/json-seq")
 

@@ -23,15 +23,15 @@ from payload_processor.api.events import (
 )
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.streaming.accumulator import Accumulator, Reply, StateBudget
-from payload_processor.streaming.anthropic import MessagesNormaliser
-from payload_processor.streaming.carried import pack_call_id, signed_reasoning, unpack_call_id
-from payload_processor.streaming.decoder import EventDecoder
-from payload_processor.streaming.errors import Phase, StreamError, Violation
-from payload_processor.streaming.framing import FrameDecoder, JsonLinesDecoder, SseDecoder
-from payload_processor.streaming.normaliser import Normaliser, token_count
-from payload_processor.streaming.openai import ChatNormaliser, CompletionsNormaliser
-from payload_processor.streaming.responses import ResponsesNormaliser
+from payload_processor.decoding.accumulator import Accumulator, Reply, StateBudget
+from payload_processor.decoding.decoder import EventDecoder
+from payload_processor.decoding.errors import Phase, StreamError, Violation
+from payload_processor.decoding.framing import FrameDecoder, JsonLinesDecoder, SseDecoder
+from payload_processor.decoding.normaliser import Normaliser, token_count
+from payload_processor.dialects.chat.normaliser import ChatNormaliser, CompletionsNormaliser
+from payload_processor.dialects.common.carried import pack_call_id, signed_reasoning, unpack_call_id
+from payload_processor.dialects.messages.normaliser import MessagesNormaliser
+from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 
 __all__ = [
     "Accumulator",

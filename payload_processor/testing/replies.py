@@ -8,7 +8,7 @@ from payload_processor.api.events import Completed, Event, PartEnded, Started, T
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.dialects import dialect_for
-from payload_processor.dialects.base import join
+from payload_processor.dialects.common.base import join
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.limits import DEFAULT_LIMITS
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.state import Outcome
-from payload_processor.dialects.base import WireDialect, join
-from payload_processor.streaming.accumulator import Accumulator, Reply, ToolCall
-from payload_processor.streaming.decoder import EventDecoder
-from payload_processor.streaming.errors import StreamError
+from payload_processor.decoding.accumulator import Accumulator, Reply, ToolCall
+from payload_processor.decoding.decoder import EventDecoder
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.common.base import WireDialect, join
 from payload_processor.testing.changes import Change, explain
 
 

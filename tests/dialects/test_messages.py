@@ -18,7 +18,7 @@ from payload_processor import (
 )
 from payload_processor.api.limits import Limits
 from payload_processor.dialects import dialect_for
-from payload_processor.dialects.base import join
+from payload_processor.dialects.common.base import join
 from payload_processor.streaming import EventDecoder, MessagesNormaliser, StreamError, unpack_call_id
 from payload_processor.testing import BackendReply
 from tests.dialects import hooks

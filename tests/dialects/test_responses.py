@@ -8,7 +8,7 @@ import pytest
 from payload_processor import Completed, TextDelta, ToolCallDelta, Usage
 from payload_processor.api.limits import Limits
 from payload_processor.dialects import dialect_for
-from payload_processor.dialects.base import join
+from payload_processor.dialects.common.base import join
 from payload_processor.testing import BackendReply
 from tests.dialects import hooks
 from tests.dialects.clients import RESPONSES, events_of, read, wire

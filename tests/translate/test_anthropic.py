@@ -8,7 +8,7 @@ from openai.types.chat import CompletionCreateParams
 
 from payload_processor import Completed, Started, TextDelta, ToolCallDelta, Usage
 from payload_processor.dialects import dialect_for
-from payload_processor.dialects.base import join
+from payload_processor.dialects.common.base import join
 from payload_processor.streaming import pack_call_id
 from payload_processor.testing import BackendReply, Harness
 from tests.dialects.clients import CHAT, MESSAGES, events_of, read, wire

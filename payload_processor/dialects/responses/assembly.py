@@ -8,11 +8,11 @@ from typing import Any
 from payload_processor.api.events import Delta, PartKey
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.responses import shapes
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.named_events import event_of, frame_of
-from payload_processor.streaming.responses import ResponsesNormaliser, output_texts
-from payload_processor.streaming.responses_slots import LAST_EVENTS
+from payload_processor.dialects.responses.normaliser import ResponsesNormaliser, output_texts
+from payload_processor.dialects.responses.slots import LAST_EVENTS
 
 # Shows hooks what a stream says and its last event does not. No client sees this field.
 STREAMED_ONLY = "streamed_only_texts"

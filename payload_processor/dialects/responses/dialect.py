@@ -8,14 +8,14 @@ from payload_processor.api.dialect import Text, Writer
 from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.dialects.base import Rewriter, WireDialect
-from payload_processor.dialects.edits import PassThrough
+from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.edits import PassThrough
+from payload_processor.dialects.common.named_events import frame_of
+from payload_processor.dialects.common.texts import definitions, objects, texts_in
 from payload_processor.dialects.responses import assembly
+from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 from payload_processor.dialects.responses.rewriter import ItemRewriter
-from payload_processor.streaming.named_events import frame_of
-from payload_processor.streaming.normaliser import Normaliser
-from payload_processor.streaming.responses import ResponsesNormaliser
-from payload_processor.streaming.texts import definitions, objects, texts_in
 
 
 def _drop_logprobs(item: dict[str, Any]) -> None:

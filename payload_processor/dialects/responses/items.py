@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 
 from payload_processor.api.dialect import Text
 from payload_processor.api.frames import Frame
-from payload_processor.dialects.responses import shapes
+from payload_processor.dialects.responses import shapes, slots
 from payload_processor.dialects.responses.shapes import Json
-from payload_processor.streaming import responses_slots as slots
 
 Edits = list[tuple[Text, str]]
 

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 from payload_processor.api.events import Completed, Delta, Event, Opaque, PartEnded, Started, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.dialects.edits import Draft, is_dropped, is_whole_side_text, says_something, side_edits
-from payload_processor.dialects.responses import shapes
+from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.dialects.common.edits import Draft, is_dropped, is_whole_side_text, says_something, side_edits
+from payload_processor.dialects.common.named_events import event_of, frame_of
+from payload_processor.dialects.common.side_texts import SideTextDelta
+from payload_processor.dialects.responses import shapes, slots
 from payload_processor.dialects.responses.items import Edits, Item, Part
+from payload_processor.dialects.responses.normaliser import OPENING_EVENTS
 from payload_processor.dialects.responses.shapes import Json
-from payload_processor.streaming import responses_slots as slots
-from payload_processor.streaming.accumulator import StateBudget
-from payload_processor.streaming.named_events import event_of, frame_of
-from payload_processor.streaming.responses import OPENING_EVENTS
-from payload_processor.streaming.side_texts import SideTextDelta
 
 _CLOSING_BYTES = 200  # what remembering one closing event costs
 

@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any
 
 from payload_processor.api.events import Completed, Delta, ReasoningDelta, Started, ToolCallDelta, Usage
-from payload_processor.streaming import responses_slots as slots
+from payload_processor.dialects.responses import slots
 
 Json = dict[str, Any]
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}

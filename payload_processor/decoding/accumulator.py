@@ -14,7 +14,7 @@ from payload_processor.api.events import (
     Usage,
 )
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.streaming.errors import Phase, StreamError
+from payload_processor.decoding.errors import Phase, StreamError
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,48 +3,16 @@
 from abc import abstractmethod
 from typing import Any
 
-from payload_processor.api.events import Usage
 from payload_processor.api.frames import UNPARSED, Frame
-from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.framing import is_done
-from payload_processor.streaming.normaliser import Normaliser, token_count
+from payload_processor.api.jsoncodec import dump_json
+from payload_processor.decoding.errors import StreamError, stray_error
+from payload_processor.decoding.framing import is_done
+from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.common.usage import read_usage
 
 # The parts of a chat choice that have no index of their own.
 REFUSAL_PART = 1
 LEGACY_FUNCTION_PART = -1
-
-
-def read_usage(usage: dict[str, Any]) -> Usage:
-    """Reads `usage` under the names of either chat completions or Responses."""
-    inputs = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    outputs = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
-    read = token_count(usage.get("prompt_tokens", usage.get("input_tokens")))
-    written = token_count(usage.get("completion_tokens", usage.get("output_tokens")))
-    if total := token_count(usage.get("total_tokens")):
-        if read is None and written is None:  # as rerankers report it
-            read = total
-        elif read is not None and written is not None:  # some count reasoning in the total alone
-            written = max(written, total - read)
-    return Usage(
-        read,
-        written,
-        token_count(inputs.get("cached_tokens")),
-        token_count(inputs.get("cache_write_tokens")),
-        token_count(outputs.get("reasoning_tokens")),
-    )
-
-
-def stray_error(frame: Frame) -> StreamError | None:
-    """The error in lines outside the SSE grammar: an `error:` field (llama.cpp), or bare JSON."""
-    text = frame.stray.strip()
-    if not text.startswith(("error:", "{")):
-        return None
-    text = text.removeprefix("error:").strip()
-    try:
-        return StreamError.from_provider(load_json(text))
-    except ValueError:
-        return None if text.startswith("{") else StreamError.from_provider(text)
 
 
 class TokenFrame(Frame):

@@ -12,12 +12,12 @@ from payload_processor.api.dialect import Text
 from payload_processor.api.events import PartKey, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.streaming import responses_slots as slots
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.named_events import checked_event, is_last_event
-from payload_processor.streaming.openai import read_usage
-from payload_processor.streaming.side_texts import SideTextNormaliser
-from payload_processor.streaming.texts import texts_in
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.common.named_events import checked_event, is_last_event
+from payload_processor.dialects.common.side_texts import SideTextNormaliser
+from payload_processor.dialects.common.texts import texts_in
+from payload_processor.dialects.common.usage import read_usage
+from payload_processor.dialects.responses import slots
 
 OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
 _Place = tuple[int, str | int]  # a holder's id(), and a key in it

@@ -21,7 +21,7 @@ from payload_processor.api.events import (
 from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import JsonError, dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.streaming.errors import Phase, StreamError, Violation
+from payload_processor.decoding.errors import Phase, StreamError, Violation
 
 MAX_NAME_CHARS = 4096
 # What reading a field of the wrong type raises. It spares every provider a check per field.

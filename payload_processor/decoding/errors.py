@@ -6,6 +6,7 @@ from typing import Any
 
 from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
+from payload_processor.api.jsoncodec import load_json
 
 EXCERPT_BYTES = 512
 MAX_MESSAGE_CHARS = 2000
@@ -117,6 +118,18 @@ class StreamError(Reject):
         self.request_id = self.request_id or known.get("x-request-id") or known.get("request-id")
         self.retry_after = self.retry_after or known.get("retry-after")
         return self
+
+
+def stray_error(frame: Frame) -> StreamError | None:
+    """The error in lines outside the SSE grammar: an `error:` field (llama.cpp), or bare JSON."""
+    text = frame.stray.strip()
+    if not text.startswith(("error:", "{")):
+        return None
+    text = text.removeprefix("error:").strip()
+    try:
+        return StreamError.from_provider(load_json(text))
+    except ValueError:
+        return None if text.startswith("{") else StreamError.from_provider(text)
 
 
 def _first_text(fields: dict[str, Any], *names: str) -> str | None:

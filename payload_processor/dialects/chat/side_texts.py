@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from payload_processor.streaming.openai import ChatNormaliser
-from payload_processor.streaming.side_texts import SideTextNormaliser
-from payload_processor.streaming.texts import texts_in
+from payload_processor.dialects.chat.normaliser import ChatNormaliser
+from payload_processor.dialects.common.side_texts import SideTextNormaliser
+from payload_processor.dialects.common.texts import texts_in
 
 _BESIDE = ("annotations", "audio")
 # Other gateways repeat reasoning in these. Next to a reasoning delta they share its fate, and are not shown twice.

@@ -8,10 +8,10 @@ from typing import Any
 from payload_processor.api.events import ReasoningDelta, Signature, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.dialects.anthropic import shapes
-from payload_processor.streaming.anthropic import block_kind
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.named_events import event_of, frame_of
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.common.named_events import event_of, frame_of
+from payload_processor.dialects.messages import shapes
+from payload_processor.dialects.messages.normaliser import block_kind
 
 _ENDING_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
 

@@ -7,11 +7,11 @@ from payload_processor.api.dialect import Text
 from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.named_events import checked_event, is_last_event
-from payload_processor.streaming.normaliser import token_count
-from payload_processor.streaming.side_texts import SideTextNormaliser
-from payload_processor.streaming.texts import texts_in
+from payload_processor.decoding.errors import StreamError
+from payload_processor.decoding.normaliser import token_count
+from payload_processor.dialects.common.named_events import checked_event, is_last_event
+from payload_processor.dialects.common.side_texts import SideTextNormaliser
+from payload_processor.dialects.common.texts import texts_in
 
 FINISH_REASONS = {
     "end_turn": "stop",

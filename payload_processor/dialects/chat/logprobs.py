@@ -6,8 +6,8 @@ from zlib import crc32
 
 from payload_processor.api.events import Delta, Event, PartKey, TextDelta
 from payload_processor.api.jsoncodec import dump_json
-from payload_processor.dialects.openai.shapes import merge_logprobs
-from payload_processor.streaming.accumulator import StateBudget
+from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.dialects.chat.shapes import merge_logprobs
 
 
 class HeldLogprobs:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.streaming.errors import EXCERPT_BYTES, Phase, StreamError, Violation
+from payload_processor.decoding.errors import EXCERPT_BYTES, Phase, StreamError, Violation
 
 BOM = b"\xef\xbb\xbf"
 _CR = ord("\r")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from payload_processor.api.frames import Frame
-from payload_processor.dialects.openai.shapes import DONE, ChatShape, TextShape, merge_logprobs
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.framing import is_done
+from payload_processor.decoding.errors import StreamError
+from payload_processor.decoding.framing import is_done
+from payload_processor.dialects.chat.shapes import DONE, ChatShape, TextShape, merge_logprobs
 
 # Strings that backends repeat whole. Any other string in a delta is a fragment.
 _REPEATED = ("role", "type", "id", "name", "format")

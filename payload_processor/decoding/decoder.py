@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from payload_processor.api.events import Event
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.framing import FrameDecoder, SseDecoder
-from payload_processor.streaming.normaliser import Normaliser
+from payload_processor.decoding.errors import StreamError
+from payload_processor.decoding.framing import FrameDecoder, SseDecoder
+from payload_processor.decoding.normaliser import Normaliser
 
 
 class EventDecoder:

@@ -7,16 +7,16 @@ from payload_processor.api.dialect import Text, Writer
 from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.dialects.anthropic import assembly
-from payload_processor.dialects.anthropic.rewriter import BlockRewriter
-from payload_processor.dialects.anthropic.writer import BlockWriter
-from payload_processor.dialects.base import Rewriter, WireDialect
-from payload_processor.dialects.edits import PassThrough
+from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.edits import PassThrough
+from payload_processor.dialects.common.named_events import frame_of
+from payload_processor.dialects.common.texts import definitions, texts_in
+from payload_processor.dialects.messages import assembly
+from payload_processor.dialects.messages.normaliser import MessagesNormaliser
+from payload_processor.dialects.messages.rewriter import BlockRewriter
+from payload_processor.dialects.messages.writer import BlockWriter
 from payload_processor.dialects.other import Other
-from payload_processor.streaming.anthropic import MessagesNormaliser
-from payload_processor.streaming.named_events import frame_of
-from payload_processor.streaming.normaliser import Normaliser
-from payload_processor.streaming.texts import definitions, texts_in
 
 _ERROR_TYPES = {
     400: "invalid_request_error",

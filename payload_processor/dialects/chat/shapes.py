@@ -4,8 +4,8 @@ from typing import Any
 
 from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
 from payload_processor.api.frames import Frame
-from payload_processor.streaming.openai import LEGACY_FUNCTION_PART, REFUSAL_PART
-from payload_processor.streaming.texts import objects
+from payload_processor.dialects.chat.normaliser import LEGACY_FUNCTION_PART, REFUSAL_PART
+from payload_processor.dialects.common.texts import objects
 
 DONE = Frame(b"data: [DONE]\n\n", b"[DONE]")
 _REASONING_FIELDS = ("reasoning_content", "reasoning")

@@ -3,8 +3,7 @@
 from typing import Any
 
 from payload_processor.api.frames import Frame
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.openai import stray_error
+from payload_processor.decoding.errors import StreamError, stray_error
 
 
 def event_of(frame: Frame | None) -> dict[str, Any]:

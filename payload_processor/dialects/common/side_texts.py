@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from payload_processor.api.dialect import Text
 from payload_processor.api.events import PartEnded, TextDelta
-from payload_processor.streaming.errors import Phase, StreamError
-from payload_processor.streaming.normaliser import Normaliser
+from payload_processor.decoding.errors import Phase, StreamError
+from payload_processor.decoding.normaliser import Normaliser
 
 
 @dataclass(frozen=True, slots=True)

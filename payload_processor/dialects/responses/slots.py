@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from payload_processor.api.events import Delta, PartKey, ReasoningDelta, TextDelta, ToolCallDelta
-from payload_processor.streaming.side_texts import SideTextDelta
+from payload_processor.dialects.common.side_texts import SideTextDelta
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _MAX_INDEX = 2**20

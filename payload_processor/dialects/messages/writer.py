@@ -17,12 +17,12 @@ from payload_processor.api.events import (
 )
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.dialects.anthropic import shapes
-from payload_processor.dialects.anthropic.arguments import Arguments
-from payload_processor.streaming.accumulator import StateBudget
-from payload_processor.streaming.carried import pack_call_id
-from payload_processor.streaming.named_events import frame_of
-from payload_processor.streaming.side_texts import SideTextDelta
+from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.dialects.common.carried import pack_call_id
+from payload_processor.dialects.common.named_events import frame_of
+from payload_processor.dialects.common.side_texts import SideTextDelta
+from payload_processor.dialects.messages import shapes
+from payload_processor.dialects.messages.arguments import Arguments
 
 _HELD_EVENT_BYTES = 100  # what a waiting event costs beyond its text
 

@@ -6,12 +6,12 @@ from payload_processor.api.events import Completed, Delta, Event, Opaque, Starte
 from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.limits import Limits
-from payload_processor.dialects.edits import Draft, is_whole_side_text, side_edits
-from payload_processor.dialects.openai.logprobs import HeldLogprobs
-from payload_processor.dialects.openai.shapes import DONE, TextShape, usage_body
-from payload_processor.streaming.accumulator import StateBudget
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.openai import TokenFrame
+from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.chat.logprobs import HeldLogprobs
+from payload_processor.dialects.chat.normaliser import TokenFrame
+from payload_processor.dialects.chat.shapes import DONE, TextShape, usage_body
+from payload_processor.dialects.common.edits import Draft, is_whole_side_text, side_edits
 
 _ENVELOPE = ("id", "object", "created", "model")
 

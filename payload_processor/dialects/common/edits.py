@@ -7,7 +7,7 @@ from typing import Any
 from payload_processor.api.dialect import Text
 from payload_processor.api.events import Delta, Event, Opaque, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
-from payload_processor.streaming.side_texts import SideTextDelta
+from payload_processor.dialects.common.side_texts import SideTextDelta
 
 
 class PassThrough:

@@ -9,9 +9,9 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.events import Event
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.framing import SseDecoder
-from payload_processor.streaming.normaliser import Normaliser
+from payload_processor.decoding.errors import StreamError
+from payload_processor.decoding.framing import SseDecoder
+from payload_processor.decoding.normaliser import Normaliser
 
 _OPENAI_ERROR_TYPES = {
     401: "authentication_error",

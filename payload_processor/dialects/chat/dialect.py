@@ -7,15 +7,15 @@ from typing import Any
 from payload_processor.api.dialect import Text, Writer
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.dialects.base import Rewriter, WireDialect
-from payload_processor.dialects.openai import assembly
-from payload_processor.dialects.openai.normaliser import ChatWithSideTexts
-from payload_processor.dialects.openai.rewriter import ChunkRewriter, UsageHider
-from payload_processor.dialects.openai.shapes import ChatShape, TextShape
-from payload_processor.dialects.openai.writer import ChunkWriter
-from payload_processor.streaming.normaliser import Normaliser
-from payload_processor.streaming.openai import CompletionsNormaliser
-from payload_processor.streaming.texts import definitions, objects, texts_in, token_id_problem
+from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.chat import assembly
+from payload_processor.dialects.chat.normaliser import CompletionsNormaliser
+from payload_processor.dialects.chat.rewriter import ChunkRewriter, UsageHider
+from payload_processor.dialects.chat.shapes import ChatShape, TextShape
+from payload_processor.dialects.chat.side_texts import ChatWithSideTexts
+from payload_processor.dialects.chat.writer import ChunkWriter
+from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.texts import definitions, objects, texts_in, token_id_problem
 
 
 def _drop_copies_of_text(choice: dict[str, Any]) -> None:

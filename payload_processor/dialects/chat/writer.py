@@ -21,12 +21,12 @@ from payload_processor.api.events import (
 from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.limits import Limits
-from payload_processor.dialects.openai.shapes import DONE, ChatShape, TextShape, usage_body
-from payload_processor.streaming.accumulator import StateBudget
-from payload_processor.streaming.carried import pack_call_id
-from payload_processor.streaming.errors import StreamError
-from payload_processor.streaming.openai import TokenFrame
-from payload_processor.streaming.side_texts import SideTextDelta
+from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.decoding.errors import StreamError
+from payload_processor.dialects.chat.normaliser import TokenFrame
+from payload_processor.dialects.chat.shapes import DONE, ChatShape, TextShape, usage_body
+from payload_processor.dialects.common.carried import pack_call_id
+from payload_processor.dialects.common.side_texts import SideTextDelta
 
 # Every choice below the highest index is opened, so a backend must not name any index it likes.
 MAX_CHOICES = 4096

@@ -5,8 +5,8 @@ from typing import Any
 
 from payload_processor.api.events import Completed, Delta, ReasoningDelta, Signature, TextDelta, ToolCallDelta, Usage
 from payload_processor.api.frames import Frame
-from payload_processor.streaming.anthropic import FINISH_REASONS
-from payload_processor.streaming.named_events import frame_of
+from payload_processor.dialects.common.named_events import frame_of
+from payload_processor.dialects.messages.normaliser import FINISH_REASONS
 
 MESSAGE_STOP = frame_of({"type": "message_stop"})
 NO_USAGE = {"input_tokens": 0, "output_tokens": 0}

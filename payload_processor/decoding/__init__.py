@@ -1,0 +1,1 @@
+"""Bytes to frames to events, within limits. Nothing here knows the shape of any API."""
