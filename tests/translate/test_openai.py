@@ -9,7 +9,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from pydantic import TypeAdapter
 
 from payload_plugins.translate import ReasoningPart, ToolCallPart, ToolResultPart, openai_chat_body
-from payload_plugins.translate.clients.openai import read_chat
+from payload_plugins.translate.formats.chat.read import read_chat
 from payload_processor import Reject
 from payload_processor.streaming import pack_call_id
 from payload_processor.testing import BackendReply

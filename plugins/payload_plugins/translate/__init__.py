@@ -2,6 +2,7 @@
 
 from payload_plugins.translate.config import BackendConfig
 from payload_plugins.translate.endpoints import Api, escape_model
+from payload_plugins.translate.formats.chat.write import openai_chat_body
 from payload_plugins.translate.neutral import (
     ChatRequest,
     CompletionsRequest,
@@ -24,7 +25,6 @@ from payload_plugins.translate.neutral import (
     text_of,
     untranslatable,
 )
-from payload_plugins.translate.openai_body import openai_chat_body
 from payload_plugins.translate.provider import Call, Outgoing, Provider
 
 __all__ = [

@@ -2,17 +2,16 @@
 
 import fnmatch
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from urllib.parse import quote, unquote, urlsplit
 
-from payload_plugins.translate.clients.anthropic import read_messages
-from payload_plugins.translate.clients.openai import read_chat, read_completions, read_embeddings
-from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig, find_provider
+from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig
 from payload_plugins.translate.endpoints import PATHS, Api, may_climb, plain_path
+from payload_plugins.translate.formats import FORMATS
 from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
-from payload_plugins.translate.provider import Call, Outgoing
+from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.reply import BackendTranslation
-from payload_plugins.translate.settings import Settings
+from payload_plugins.translate.settings import ConfiguredSettings
 from payload_processor import Headers, InferenceRequest, PluginContext, Reject, dump_json
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -36,14 +35,6 @@ _VERSION_AT_END = re.compile(r"/v\d[a-z\d]*$")
 _MAX_NAMED_FIELDS = 50
 
 
-_READERS: dict[Api, Callable[[Json], Request]] = {
-    Api.CHAT: read_chat,
-    Api.COMPLETIONS: read_completions,
-    Api.EMBEDDINGS: read_embeddings,
-    Api.MESSAGES: read_messages,
-}
-
-
 def _any_of(globs: Sequence[str]) -> re.Pattern[str]:
     """Each glob also matches itself, since some model names have brackets."""
     return re.compile("|".join(rf"{fnmatch.translate(glob)}|{re.escape(glob)}\Z" for glob in globs) or "(?!)")
@@ -55,7 +46,7 @@ class Backend:
     def __init__(self, config: BackendConfig, context: PluginContext, *, strict: bool) -> None:
         self.config = config
         self.name = config.name
-        self.provider = find_provider(config.provider)(config, context)
+        self.provider = provider_for(config, context)
         self.url = self.provider.base_url() or ""
         if not self.url:
             raise ValueError(f"{config.provider} has no public address; give it a url")
@@ -64,7 +55,7 @@ class Backend:
         self._base_path, self._base_query = parts.path.rstrip("/"), parts.query
         self._version = found[0] + "/" if (found := _VERSION_AT_END.search(self._base_path)) else None
         self._strict = strict if config.strict is None else config.strict
-        self._settings = Settings(config.defaults, config.overrides)
+        self._settings = ConfiguredSettings(config.defaults, config.overrides)
         self._models = _any_of(config.models)
         self._extra_paths = _any_of(config.extra_paths)
 
@@ -92,7 +83,7 @@ class Backend:
         if api is Api.OTHER or self.provider.is_native(api, model):
             call = self.provider.pass_through(api, PATHS.get(api) or quote(plain_path(request)), body, headers)
             dropped, query = call.dropped, _client_query(request)
-            raw = self._edited(request, call.body)
+            raw = self._passed_bytes(request, call.body)
         else:
             neutral = self._read(api, model, body, request)
             call = self._translate(neutral)
@@ -128,14 +119,15 @@ class Backend:
         return key
 
     def _read(self, api: Api, model: str, body: Json, request: InferenceRequest) -> Request:
-        if api not in _READERS:
+        read = FORMATS[api].read if api in FORMATS else None
+        if read is None:
             message = f"{PATHS[api]} cannot be translated for this model's backend ({self.config.provider})."
             raise Reject(400, message, code="not_translatable")
         if request.content_type == "multipart/form-data":
             raise Reject(400, "The request body must be a JSON object.", code="invalid_json")
-        neutral = _READERS[api](body)
+        neutral = read(body)
         neutral.api, neutral.model = api, model
-        if api is Api.MESSAGES and isinstance(neutral, ChatRequest):
+        if isinstance(neutral, ChatRequest):
             self._settings.complete(neutral)
         return neutral
 
@@ -147,7 +139,7 @@ class Backend:
         assert isinstance(request, EmbeddingsRequest)
         return self.provider.embeddings(request)
 
-    def _edited(self, request: InferenceRequest, body: Json) -> bytes | None:
+    def _passed_bytes(self, request: InferenceRequest, body: Json) -> bytes | None:
         """The bytes of a body in the client's own format, or None if those of the request will do."""
         given = request.body
         if len(body) == len(given) and all(name in given and given[name] is body[name] for name in body):

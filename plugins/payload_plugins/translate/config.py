@@ -1,40 +1,16 @@
-"""The parameters of `translate`, and finding a provider by its name."""
+"""The parameters of `translate`."""
 
 import re
-from difflib import get_close_matches
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
-from payload_plugins.translate.provider import Provider
+from payload_plugins.translate.registry import find_provider, hint
 from payload_processor import HeaderName, Headers, Parameters, Reject, Secret
 
-PROVIDER_GROUP = "payload_processor.providers"
 BACKEND_HEADER = "x-gateway-backend"
 _NOT_OURS_TO_SET = ("host", "content-length", "content-encoding", "transfer-encoding", BACKEND_HEADER)
-
-
-@cache
-def find_provider(name: str) -> type[Provider]:
-    known = {entry.name: entry for entry in entry_points(group=PROVIDER_GROUP)}
-    if name not in known and ":" not in name:
-        raise ValueError(f'no provider "{name}"{_hint(name, sorted(known))}')
-    try:
-        found = (known.get(name) or EntryPoint(name, name, PROVIDER_GROUP)).load()
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f'the provider "{name}" cannot be loaded: {error}') from error
-    if not (isinstance(found, type) and issubclass(found, Provider)):
-        raise ValueError(f'the provider "{name}" is not a subclass of payload_plugins.translate.Provider')
-    return found
-
-
-def _hint(name: str, known: list[str]) -> str:
-    if close := get_close_matches(name, known, 1):
-        return f'; did you mean "{close[0]}"?'
-    return f"; there are {', '.join(known)}" if known else "; there are none"
 
 
 def _editable(name: str) -> str:
@@ -49,12 +25,12 @@ def _endpoint(text: str) -> str:
     return text
 
 
-def _kind(value: Any) -> str:
+def _text_or_secret(value: Any) -> str:
     return "secret" if isinstance(value, dict | Secret) else "text"
 
 
 _Header = Annotated[HeaderName, AfterValidator(_editable)]
-_HeaderValue = Annotated[Annotated[str, Tag("text")] | Annotated[Secret, Tag("secret")], Discriminator(_kind)]
+_HeaderValue = Annotated[Annotated[str, Tag("text")] | Annotated[Secret, Tag("secret")], Discriminator(_text_or_secret)]
 
 
 class BackendConfig(Parameters):
@@ -135,7 +111,7 @@ class BackendConfig(Parameters):
         keys = [field.alias or key for key, field in kind.model_fields.items()]
         for key in options if isinstance(options, dict) else ():
             if key not in keys and key not in kind.model_fields:
-                raise ValueError(f'{name} has no option "{key}"{_hint(str(key), keys)}')
+                raise ValueError(f'{name} has no option "{key}"{hint(str(key), keys)}')
         return kind.model_validate({} if options is None else options, context=info.context)
 
     @model_validator(mode="after")

@@ -159,7 +159,7 @@ class Reasoning:
         return (self.budget_tokens or _BUDGETS.get(self.level, _BUDGETS["medium"])) if self.enabled else 0
 
 
-def _required(**options: Any) -> Any:
+def _always_handled(**options: Any) -> Any:
     """A field that every provider handles, so that it need not be taken."""
     return field(metadata={"required": True}, **options)
 
@@ -173,14 +173,14 @@ def _optional_fields(kind: Any) -> tuple[str, ...]:
 class Request:
     """Serves one request. Its dicts and lists may be the client's own: copy one before changing it."""
 
-    api: Api = _required(default=Api.CHAT)  # the client's
-    model: str = _required(default="")  # the name to send upstream
-    stream: bool = _required(default=False)
-    extra: Json = _required(default_factory=dict)  # top-level fields with no neutral form; pop one to take it
-    spellings: dict[str, str] = _required(default_factory=dict)  # the client's name for a field, if it differs
+    api: Api = _always_handled(default=Api.CHAT)  # the client's; providers go by the other fields
+    model: str = _always_handled(default="")  # the name to send upstream
+    stream: bool = _always_handled(default=False)
+    extra: Json = _always_handled(default_factory=dict)  # top-level fields with no neutral form; pop one to take it
+    spellings: dict[str, str] = _always_handled(default_factory=dict)  # the client's name for a field, if it differs
     user: str | None = None
-    _taken: set[str] = _required(default_factory=set, init=False)
-    _dropped: list[str] = _required(default_factory=list, init=False)
+    _taken: set[str] = _always_handled(default_factory=set, init=False)
+    _dropped: list[str] = _always_handled(default_factory=list, init=False)
 
     def take(self, name: str) -> Any:
         """A field's value. The provider now answers for it."""
@@ -191,6 +191,11 @@ class Request:
         """Takes fields, and returns those that are set under the provider's names: `take_as("seed", top_p="p")`."""
         names = {name: name for name in same} | renamed
         return {theirs: value for name, theirs in names.items() if _is_set(value := self.take(name))}
+
+    def take_extra_for(self, api: Api) -> Json:
+        """Takes the fields with no neutral form, if they were written for a body in that API."""
+        taken, self.extra = (self.extra, {}) if api is self.api else ({}, self.extra)
+        return taken
 
     def drop(self, name: str) -> None:
         """Reports a field that was taken but cannot be used after all, or any other by the client's name."""
@@ -238,12 +243,16 @@ _DETAILS = {
 
 @dataclass(slots=True, kw_only=True)
 class ChatRequest(GenerationRequest):
-    messages: list[Message] = _required(default_factory=list)  # in the client's order, system messages included
+    messages: list[Message] = _always_handled(default_factory=list)  # in the client's order, system messages included
     tools: list[Tool] = field(default_factory=list)
     tool_choice: ToolChoice | None = None
     parallel_tool_calls: Literal[False] | None = None
     output: JsonOutput | None = None
     reasoning: Reasoning | None = None
+    # The client's reply has a place for the stop sequence that matched.
+    wants_matched_stop: bool = _always_handled(default=False, init=False)
+    # The client switches reasoning off as a matter of course, also for models that cannot reason and would refuse that.
+    disables_reasoning_routinely: bool = _always_handled(default=False, init=False)
 
     def __post_init__(self) -> None:
         names: dict[str, str] = {}
@@ -310,7 +319,7 @@ class ChatRequest(GenerationRequest):
 
 @dataclass(slots=True, kw_only=True)
 class CompletionsRequest(GenerationRequest):
-    prompt: str = _required(default="")
+    prompt: str = _always_handled(default="")
     suffix: str | None = None
     echo: Literal[True] | None = None
     best_of: int | None = None  # above 1
@@ -318,8 +327,8 @@ class CompletionsRequest(GenerationRequest):
 
 @dataclass(slots=True, kw_only=True)
 class EmbeddingsRequest(Request):
-    inputs: list[str] = _required(default_factory=list)
-    as_base64: bool = _required(default=False)  # the gateway does this encoding
+    inputs: list[str] = _always_handled(default_factory=list)
+    as_base64: bool = _always_handled(default=False)  # the gateway does this encoding
     dimensions: int | None = None
 
 

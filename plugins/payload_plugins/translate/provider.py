@@ -4,8 +4,9 @@ import re
 from collections.abc import Awaitable, Iterator, Sequence
 from dataclasses import dataclass, field
 from http.client import responses
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, Protocol
 
+from payload_plugins.translate.config import BackendConfig
 from payload_plugins.translate.endpoints import PATHS, Api
 from payload_plugins.translate.neutral import (
     ChatRequest,
@@ -17,11 +18,9 @@ from payload_plugins.translate.neutral import (
     Request,
     untranslatable,
 )
-from payload_processor import Headers, Parameters, PluginContext, Reject
+from payload_plugins.translate.registry import Registered, find_provider
+from payload_processor import Headers, PluginContext, Reject
 from payload_processor.streaming import Frame, FrameDecoder, JsonLinesDecoder, Normaliser, SseDecoder, StreamError
-
-if TYPE_CHECKING:
-    from payload_plugins.translate.config import BackendConfig
 
 _HTML_TITLE = re.compile(r"<title>([^<]{1,200})</title>", re.IGNORECASE)
 
@@ -56,18 +55,17 @@ class FrameSource(Protocol):
     def end(self) -> Iterator[Frame]: ...
 
 
-class Provider:
+class Provider(Registered):
     """One instance for each configured backend serves all of its requests.
 
     A request in one of the `native` APIs goes to `pass_through`. Any other is read into the neutral form and
     goes to `chat`, `completions` or `embeddings`. Raise ValueError in the constructor for a bad config.
     """
 
-    options_type: ClassVar[type[Parameters]] = Parameters
     native: frozenset[Api] = frozenset()
     key_header = "authorization"
 
-    def __init__(self, config: "BackendConfig", context: PluginContext) -> None:
+    def __init__(self, config: BackendConfig, context: PluginContext) -> None:
         self.config = config
         self.context = context
         self.options: Any = config.options
@@ -97,7 +95,7 @@ class Provider:
         """
         return Call(path, body)
 
-    def _mend_native_stream(self, api: Api, model: str) -> FrameSource | None:
+    def mend_native_stream(self, api: Api, model: str) -> FrameSource | None:
         """For a server whose streams fall short of the API that it speaks. None passes them on as they are."""
         return None
 
@@ -157,6 +155,12 @@ class Provider:
                 text = title[1].strip() if (title := _HTML_TITLE.search(text)) else ""
             body = text or f"The backend answered {status} {responses.get(status, '')}".strip() + "."
         return StreamError.from_provider(body, status)
+
+
+def provider_for(config: BackendConfig, context: PluginContext) -> Provider:
+    provider_type = find_provider(config.provider)
+    assert issubclass(provider_type, Provider)
+    return provider_type(config, context)
 
 
 def _validation_problem(item: Any) -> str:

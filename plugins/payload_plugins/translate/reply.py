@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from payload_plugins.translate.clients.openai import write_embeddings
 from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.formats.embeddings import write_embeddings
 from payload_plugins.translate.neutral import EmbeddingsRequest, GenerationRequest, Request
 from payload_plugins.translate.provider import FrameSource, Provider
 from payload_processor import (
@@ -90,7 +90,7 @@ class BackendTranslation:
             if self.wants_stream and may_be_stream and response.headers.get("content-length") != "0":
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
-                return self._provider._mend_native_stream(self._api, self._model) or "native"
+                return self._provider.mend_native_stream(self._api, self._model) or "native"
             return "native" if self._dialect.name == "other" else "whole"
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
@@ -159,7 +159,7 @@ class BackendTranslation:
         """Leaves a good reply as the bytes that came, unless it is not in the form that the client asked for."""
         raw, dialect = response.raw, self._dialect
         if dialect.generates and _STARTS_LIKE_EVENTS.match(raw):
-            if source := self._provider._mend_native_stream(self._api, self._model):
+            if source := self._provider.mend_native_stream(self._api, self._model):
                 response.raw = raw = _joined([*source.feed(raw), *source.end()])
             if not self.wants_stream:
                 response.raw = dump_json(dialect.open_stream(raw, self._provider.limits)[0])

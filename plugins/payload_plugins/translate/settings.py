@@ -6,8 +6,9 @@ from typing import Any
 
 from payload_plugins.fields import MISSING, FieldPath
 from payload_plugins.translate.endpoints import Api
-from payload_plugins.translate.neutral import ChatRequest, Json, JsonOutput, Reasoning
-from payload_plugins.translate.spellings import FOREIGN, NOT_IN_MESSAGES, UNDOES, WRAPPERS, folded, in_api, synonyms
+from payload_plugins.translate.formats import FORMATS
+from payload_plugins.translate.formats.spellings import UNDOES, WRAPPERS, Spellings, folded, synonyms
+from payload_plugins.translate.neutral import ChatRequest, Json
 
 # Servers refuse each of these in a request without the other field.
 _NEEDS = {"tool_choice": "tools", "parallel_tool_calls": "tools", "stream_options": "stream"}
@@ -16,13 +17,11 @@ _NEEDS = {"tool_choice": "tools", "parallel_tool_calls": "tools", "stream_option
 class _Setting:
     """One configured field, as one API writes it."""
 
-    def __init__(self, api: Api, name: str, value: Any, *, overrides: bool) -> None:
-        self._fields = [(FieldPath(path), item) for path, item in in_api(api, name, value).items()]
+    def __init__(self, spellings: Spellings, name: str, value: Any, *, overrides: bool) -> None:
+        self._fields = [(FieldPath(path), item) for path, item in spellings.spell(name, value).items()]
         self._needs = None if value is None else _NEEDS.get(name)
         # The objects that it is written into hold further settings, so they are not mere spellings.
-        self._kept = {path.steps[0] for path, _ in self._fields}
-        if (api, name) == (Api.MESSAGES, "reasoning_effort"):
-            self._kept.add("thinking")
+        self._kept = {path.steps[0] for path, _ in self._fields} | {*spellings.companions(name)}
         names = {*synonyms(name), *(UNDOES.get(name, ()) if overrides else ())}
         holders = {path.steps[0] for path, _ in self._fields if len(path.steps) > 1}
         self._spellings = frozenset(map(folded, names - holders))
@@ -57,20 +56,24 @@ def _wrappers(body: Json) -> Iterator[str]:
     return (name for name in body if folded(name) in WRAPPERS)
 
 
-class Settings:
+class ConfiguredSettings:
+    """Serves all requests of one backend."""
+
     def __init__(self, defaults: Json, overrides: Json) -> None:
-        self._given, self._fixed = {**defaults, **overrides}, overrides
-        self._defaults = {api: _settings(api, defaults, overrides=False) for api in FOREIGN}
+        self._configured, self._configured_overrides = {**defaults, **overrides}, overrides
+        self._defaults = {api: _settings(api, defaults, overrides=False) for api in FORMATS}
         overrides = dict(_implied(overrides)) | overrides
-        self._overrides = {api: _settings(api, overrides, overrides=True) for api in FOREIGN}
+        self._overrides = {api: _settings(api, overrides, overrides=True) for api in FORMATS}
 
     def apply(self, api: Api, body: Json) -> list[str]:
         """Edits the top level of `body`, and copies whatever it changes below. Returns the fields that had to go."""
-        own_choice = body.get("tool_choice")
-        for setting in self._defaults.get(api, ()):
+        if not self._configured or api not in FORMATS:
+            return []
+        original = dict(body)
+        for setting in self._defaults[api]:
             if not setting.is_given(body):
                 setting.put(body)
-        overrides = self._overrides.get(api, ())
+        overrides = self._overrides[api]
         # A wrapper that is not an object could hide any setting: `transformers serve` takes a string of JSON.
         opaque = [name for name in _wrappers(body) if not isinstance(body[name], dict | None)] if overrides else []
         for name in opaque:
@@ -80,18 +83,12 @@ class Settings:
         # Under the configured spelling, not the client's: a server may ignore one that it does not know.
         for setting in overrides:
             setting.put(body)
-        if api is Api.MESSAGES and (choice := body.get("tool_choice")) is not own_choice and isinstance(choice, dict):
-            body["tool_choice"] = {"type": "none"} if choice.get("type") == "none" else {"type": "auto", **choice}
+        FORMATS[api].spellings.tidy(body, original)
         return opaque
 
     def complete(self, request: ChatRequest) -> None:
-        """Adds the settings that Anthropic's API cannot express to a request that came through it."""
-        for name in NOT_IN_MESSAGES & self._given.keys():
-            setattr(request, name, self._given[name] if name == "seed" else self._given[name] or None)
-        if (effort := self._fixed.get("reasoning_effort")) not in (None, "none"):  # in place of the client's budget
-            request.reasoning = Reasoning(effort=effort)
-        if self._given.get("response_format") == {"type": "json_object"}:
-            request.output = request.output or JsonOutput()
+        """Adds the settings that the client's API cannot express."""
+        FORMATS[request.api].spellings.complete(request, self._configured, self._configured_overrides)
 
 
 def _implied(overrides: Json) -> Iterator[tuple[str, Any]]:
@@ -110,5 +107,6 @@ def _implied(overrides: Json) -> Iterator[tuple[str, Any]]:
 
 
 def _settings(api: Api, fields: Json, *, overrides: bool) -> list[_Setting]:
-    names = sorted((name for name in fields if synonyms(name)[0] not in FOREIGN[api]), key=_NEEDS.__contains__)
-    return [_Setting(api, name, fields[name], overrides=overrides) for name in names]
+    spellings = FORMATS[api].spellings
+    names = sorted((name for name in fields if synonyms(name)[0] not in spellings.foreign), key=_NEEDS.__contains__)
+    return [_Setting(spellings, name, fields[name], overrides=overrides) for name in names]

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from payload_plugins.translate import Api, Call, ChatRequest, GenerationRequest, Json, Provider
 from payload_plugins.translate.endpoints import ANTHROPIC_APIS
+from payload_plugins.translate.formats.messages.write import messages_body
 from payload_plugins.translate.providers import claude
-from payload_plugins.translate.providers.anthropic_turns import conversation
 from payload_plugins.translate.providers.cloud_bodies import merged
 from payload_processor import Headers, Parameters, Reject
 from payload_processor.streaming import MessagesNormaliser, Normaliser, Phase, StreamError, Violation
@@ -64,11 +64,7 @@ class Anthropic(Provider):
         return Call(path, body, {_VERSION_HEADER: version}, dropped)
 
     def chat(self, request: ChatRequest) -> Call:
-        body: Json = {"model": request.model, "max_tokens": request.take("max_tokens"), **conversation(request)}
-        if request.tools:
-            body |= _tool_choice(request)
-        if request.output and request.output.schema is not None:
-            body["output_config"] = {"format": {"type": "json_schema", "schema": request.take("output").schema}}
+        body = messages_body(request)
         self._add_thinking(request, body)
         if body["max_tokens"] is None:  # the API insists on a limit
             budget = request.reasoning.budget if request.reasoning and "thinking" in body else 0
@@ -77,12 +73,6 @@ class Anthropic(Provider):
             body |= claude.sampling(request, request.model, body.get("thinking"))
         if stops := claude.stops(request):
             body["stop_sequences"] = stops
-        if user := request.take("user"):
-            body["metadata"] = {"user_id": user}
-        if "cache_control" in request.extra:
-            body["cache_control"] = request.extra.pop("cache_control")
-        if request.stream:
-            body["stream"] = True
         body = merged(self.take_configured(request), body)
         return Call("/v1/messages", body, {_VERSION_HEADER: self.options.version})
 
@@ -102,18 +92,6 @@ class Anthropic(Provider):
         if error.message.startswith("prompt is too long"):  # OpenAI clients shorten the history on this code
             error.code = error.code or "context_length_exceeded"
         return error
-
-
-def _tool_choice(request: ChatRequest) -> Json:
-    choice, serial = request.take("tool_choice"), request.take("parallel_tool_calls") is False
-    if choice is None and not serial:
-        return {}
-    fields: Json = {"type": "auto" if choice is None else "any" if choice.mode == "required" else choice.mode}
-    if fields["type"] == "tool":
-        fields["name"] = choice.name
-    if serial and fields["type"] != "none":
-        fields["disable_parallel_tool_use"] = True
-    return {"tool_choice": fields}
 
 
 def _opening(message: Json) -> str:

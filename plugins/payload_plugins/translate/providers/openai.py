@@ -82,7 +82,7 @@ class OpenAI(Provider):
         normaliser.require_done = self._require_done
         return normaliser
 
-    def _mend_native_stream(self, api: Api, model: str) -> FrameSource | None:
+    def mend_native_stream(self, api: Api, model: str) -> FrameSource | None:
         if self._require_done or api not in (Api.CHAT, Api.COMPLETIONS):
             return None
         return DoneAdder((_Chat if api is Api.CHAT else _Completions)(model, self.limits))

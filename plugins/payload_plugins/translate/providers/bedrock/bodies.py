@@ -1,6 +1,6 @@
 """A neutral chat request as the body of Converse."""
 
-from payload_plugins.translate import Api, ChatRequest, Json, Reasoning, Tool
+from payload_plugins.translate import ChatRequest, Json, Reasoning, Tool
 from payload_plugins.translate.providers import claude
 from payload_plugins.translate.providers.bedrock.family import Family
 from payload_plugins.translate.providers.bedrock.messages import MessageWriter, cache_point, tool_name
@@ -86,7 +86,7 @@ def _add_stops(request: ChatRequest, family: Family, body: Json) -> None:
     stops = claude.stops(request) if family.is_claude else [stop for stop in request.take("stop") if stop]
     if stops:
         body["inferenceConfig"]["stopSequences"] = stops
-        if family.is_claude and request.api is Api.MESSAGES:  # that API tells which one matched
+        if family.is_claude and request.wants_matched_stop:
             body["additionalModelResponseFieldPaths"] = ["/stop_sequence"]
 
 

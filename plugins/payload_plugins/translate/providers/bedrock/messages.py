@@ -17,7 +17,8 @@ from payload_plugins.translate import (
     untranslatable,
 )
 from payload_plugins.translate.providers.bedrock.family import Family
-from payload_plugins.translate.providers.cloud_bodies import GEMINI_MARK, media_type_of, no_messages, turns_of
+from payload_plugins.translate.providers.cloud_bodies import media_type_of
+from payload_plugins.translate.turns import GEMINI_MARK, no_messages, turns_of
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")

@@ -2,7 +2,7 @@
 
 import re
 
-from payload_plugins.translate import Api, ChatRequest, Json, openai_chat_body, untranslatable
+from payload_plugins.translate import ChatRequest, Json, openai_chat_body, untranslatable
 
 _NOT_AS_OPENAI = (
     *("top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "tool_choice", "strict_tools"),
@@ -26,7 +26,7 @@ def chat_body(request: ChatRequest) -> Json:
             # The limit covers the answer too, so a budget of our choosing leaves it half.
             room = max(request.max_tokens // 2, 1) if request.max_tokens else reasoning.budget
             body["thinking"]["token_budget"] = reasoning.budget_tokens or min(reasoning.budget, room)
-    elif reasoning and (thinks_unasked or request.api is Api.CHAT):
+    elif reasoning and (thinks_unasked or not request.disables_reasoning_routinely):
         body["thinking"] = {"type": "disabled"}
     if output := request.take("output"):
         body["response_format"] = {"type": "json_object"} | ({"json_schema": output.schema} if output.schema else {})

@@ -15,7 +15,8 @@ from payload_plugins.translate import (
     invalid,
     untranslatable,
 )
-from payload_plugins.translate.providers.cloud_bodies import GEMINI_MARK, media_type_of, no_messages, turns_of
+from payload_plugins.translate.providers.cloud_bodies import media_type_of
+from payload_plugins.translate.turns import GEMINI_MARK, no_messages, turns_of
 
 # Starts the ids that we make for calls that came without one. A model that gives none may refuse one.
 OWN_ID_PREFIX = "call_gw_"

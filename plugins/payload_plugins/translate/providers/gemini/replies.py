@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from payload_plugins.translate import Json
-from payload_plugins.translate.providers.cloud_bodies import GEMINI_MARK
 from payload_plugins.translate.providers.gemini.contents import OWN_ID_PREFIX
+from payload_plugins.translate.turns import GEMINI_MARK
 from payload_processor import Reject, load_json
 from payload_processor.streaming import (
     Delta,

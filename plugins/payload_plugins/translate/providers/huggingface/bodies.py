@@ -11,7 +11,7 @@ from payload_plugins.translate import (
     openai_chat_body,
     untranslatable,
 )
-from payload_plugins.translate.clients.reading import Fields
+from payload_plugins.translate.formats.fields import Fields
 
 _NOT_IN_TGI_CHAT = ("user", "reasoning", "output", "parallel_tool_calls", "strict_tools", "image_detail")
 # Native parameters that OpenAI has no name for, which clients may also put at the top level.
@@ -22,9 +22,10 @@ def chat_body(request: ChatRequest) -> Json:
     """For the router, whose providers each take fields of their own."""
     _read_chat_parameters(request)
     body = openai_chat_body(request) | request.take_as("top_k")
-    if request.api is Api.CHAT:
-        body = {name: request.extra.pop(name) for name in list(request.extra) if name != "options"} | body
-    return body
+    extra = request.take_extra_for(Api.CHAT)
+    if extra.pop("options", None) is not None:
+        request.drop("options")
+    return extra | body
 
 
 def tgi_chat_body(request: ChatRequest) -> Json:

@@ -21,7 +21,7 @@ from payload_plugins.translate import (
     openai_chat_body,
     text_of,
 )
-from payload_plugins.translate.providers.cloud_bodies import GEMINI_MARK, turns_of
+from payload_plugins.translate.turns import GEMINI_MARK, turns_of
 
 _NOT_AS_OPENAI = ("temperature", "top_p", "seed", "user", "logit_bias", "stream_options")
 _OWN_FIELDS = ("prediction", "prompt_cache_key", "prompt_mode", "metadata", "min_tokens", "repetition_penalty")

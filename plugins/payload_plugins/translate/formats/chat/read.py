@@ -1,16 +1,11 @@
-"""OpenAI's chat, completions and embeddings requests, read into the neutral form."""
+"""OpenAI's chat request, read into the neutral form."""
 
-import base64
-import struct
 from typing import Any
 
-from payload_plugins.translate.clients.openai_messages import MessageReader
-from payload_plugins.translate.clients.reading import Fields
+from payload_plugins.translate.formats.chat.read_messages import MessageReader
+from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.neutral import (
     ChatRequest,
-    CompletionsRequest,
-    Embeddings,
-    EmbeddingsRequest,
     Json,
     JsonOutput,
     Reasoning,
@@ -44,73 +39,14 @@ def read_chat(body: Json) -> ChatRequest:
         output=_output(fields.child("response_format")),
         reasoning=_reasoning(fields),
         logprobs=(alternatives or 0) if fields.flag("logprobs") else None,
-        **_generation(fields, spellings),
+        **read_generation(fields, spellings),
     )
     for name in reader.unread:
         request.drop(name)
     return request
 
 
-def read_completions(body: Json) -> CompletionsRequest:
-    fields = Fields(body)
-    prompt = fields.any("prompt")
-    if prompt is None:
-        raise invalid("prompt is required.")
-    if isinstance(prompt, list) and len(prompt) == 1:
-        [prompt] = prompt
-    if not isinstance(prompt, str):
-        raise untranslatable("several prompts or token ids; send prompt as one string")
-    if "messages" in fields.rest:
-        raise invalid("A request cannot have both messages and prompt.")
-    return CompletionsRequest(
-        prompt=prompt,
-        suffix=fields.text("suffix") or None,
-        echo=fields.flag("echo") or None,
-        best_of=_above_one(fields, "best_of"),
-        logprobs=fields.integer("logprobs"),
-        **_generation(fields, {}),
-    )
-
-
-def read_embeddings(body: Json) -> EmbeddingsRequest:
-    fields = Fields(body)
-    fields.any("model")
-    given = fields.rest.get("input")
-    if isinstance(given, list) and given and isinstance(given[0], int | list):
-        raise untranslatable("token ids; send input as text")
-    inputs, encoding = fields.texts("input"), fields.text("encoding_format") or "float"
-    if not inputs:
-        raise invalid("input must hold at least one text.")
-    if encoding not in ("float", "base64"):
-        raise invalid("encoding_format must be float or base64.")
-    return EmbeddingsRequest(
-        inputs=inputs,
-        as_base64=encoding == "base64",
-        dimensions=fields.integer("dimensions"),
-        user=fields.text("user"),
-        extra=fields.rest,
-    )
-
-
-def write_embeddings(request: EmbeddingsRequest, reply: Embeddings) -> Json:
-    """Raises ValueError or TypeError unless the reply has one vector of numbers for each input."""
-    if len(reply.vectors) != len(request.inputs):
-        raise ValueError("the number of vectors differs from the number of inputs")
-    data = []
-    for index, vector in enumerate(reply.vectors):
-        try:
-            packed = struct.pack(f"<{len(vector)}f", *vector)
-        except struct.error:
-            raise TypeError("a vector holds something other than numbers") from None
-        embedding = base64.b64encode(packed).decode() if request.as_base64 else vector
-        data.append({"object": "embedding", "index": index, "embedding": embedding})
-    body: Json = {"object": "list", "data": data, "model": request.model}
-    if reply.input_tokens is not None:
-        body["usage"] = dict.fromkeys(("prompt_tokens", "total_tokens"), int(reply.input_tokens))
-    return body
-
-
-def _generation(fields: Fields, spellings: dict[str, str]) -> dict[str, Any]:
+def read_generation(fields: Fields, spellings: dict[str, str]) -> dict[str, Any]:
     """What chat and completions share. It takes the rest as `extra`, so it comes last."""
     fields.any("model")
     fields.any("stream_options")
@@ -128,14 +64,14 @@ def _generation(fields: Fields, spellings: dict[str, str]) -> dict[str, Any]:
         "frequency_penalty": fields.number("frequency_penalty") or None,
         "presence_penalty": fields.number("presence_penalty") or None,
         "logit_bias": fields.json("logit_bias") or None,
-        "n": _above_one(fields, "n"),
+        "n": above_one(fields, "n"),
         "user": fields.text("user"),
         "spellings": spellings,
         "extra": {name: value for name, value in fields.rest.items() if value != _NO_EFFECT.get(name)},
     }
 
 
-def _above_one(fields: Fields, name: str) -> int | None:
+def above_one(fields: Fields, name: str) -> int | None:
     number = fields.integer(name)
     if number is not None and number < 1:
         raise invalid(f"{name} must be at least 1.")

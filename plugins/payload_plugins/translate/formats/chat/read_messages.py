@@ -4,7 +4,7 @@ import base64
 from typing import Literal
 from urllib.parse import unquote_to_bytes
 
-from payload_plugins.translate.clients.reading import Fields
+from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.neutral import (
     MediaPart,
     Message,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from payload_plugins.translate.clients.reading import Fields
+from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.neutral import (
     ChatRequest,
     Json,
@@ -92,6 +92,7 @@ class _Reader:
             stream=bool(fields.flag("stream")),
             spellings=spellings,
         )
+        request.wants_matched_stop = request.disables_reasoning_routinely = True
         request.extra = {name: value for name, value in fields.rest.items() if _NO_EFFECT.get(name) != value}
         for name in self._unread():
             request.drop(name)

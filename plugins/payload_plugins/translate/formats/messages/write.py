@@ -1,9 +1,9 @@
-"""A neutral conversation as Anthropic's `system`, `messages` and `tools`."""
+"""The neutral request as a Messages body."""
 
 import base64
 from collections import Counter
 
-from payload_plugins.translate import (
+from payload_plugins.translate.neutral import (
     ChatRequest,
     Json,
     MediaPart,
@@ -15,11 +15,39 @@ from payload_plugins.translate import (
     invalid,
     untranslatable,
 )
-from payload_plugins.translate.providers.cloud_bodies import GEMINI_MARK, no_messages, turns_of
+from payload_plugins.translate.turns import GEMINI_MARK, no_messages, turns_of
 from payload_processor.streaming import pack_call_id
 
 
-def conversation(request: ChatRequest) -> Json:
+def messages_body(request: ChatRequest) -> Json:
+    """Everything but thinking, sampling and stop sequences, whose form depends on the model."""
+    body: Json = {"model": request.model, "max_tokens": request.take("max_tokens"), **_conversation(request)}
+    if request.tools:
+        body |= _tool_choice(request)
+    if request.output and request.output.schema is not None:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": request.take("output").schema}}
+    if user := request.take("user"):
+        body["metadata"] = {"user_id": user}
+    if "cache_control" in request.extra:
+        body["cache_control"] = request.extra.pop("cache_control")
+    if request.stream:
+        body["stream"] = True
+    return body
+
+
+def _tool_choice(request: ChatRequest) -> Json:
+    choice, serial = request.take("tool_choice"), request.take("parallel_tool_calls") is False
+    if choice is None and not serial:
+        return {}
+    fields: Json = {"type": "auto" if choice is None else "any" if choice.mode == "required" else choice.mode}
+    if fields["type"] == "tool":
+        fields["name"] = choice.name
+    if serial and fields["type"] != "none":
+        fields["disable_parallel_tool_use"] = True
+    return {"tool_choice": fields}
+
+
+def _conversation(request: ChatRequest) -> Json:
     for detail in ("cache_markers", "tool_errors", "strict_tools"):
         request.take(detail)
     if all(map(_is_signed, request.past_reasoning)):

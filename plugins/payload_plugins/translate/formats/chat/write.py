@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Collection, Sequence
 
-from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.neutral import (
     ChatRequest,
     Json,
@@ -36,7 +35,7 @@ def openai_chat_body(request: ChatRequest, *, without: Collection[str] = ()) -> 
     writer = _MessageWriter(wanted("message_names"), wanted("image_detail"), wanted("past_reasoning"))
     body: Json = {"model": request.model, "messages": writer.write(request.messages)}
     body |= request.take_as(*(name for name in ("max_tokens", *SAMPLING) if name not in without))
-    if request.api is Api.MESSAGES and len(body.get("user", "")) > _MAX_USER_CHARS:
+    if len(body.get("user", "")) > _MAX_USER_CHARS:
         body["user"] = hashlib.sha256(body["user"].encode(errors="surrogatepass")).hexdigest()
     if wanted("tools"):
         strict = wanted("strict_tools")
@@ -47,9 +46,9 @@ def openai_chat_body(request: ChatRequest, *, without: Collection[str] = ()) -> 
         body["parallel_tool_calls"] = False
     if wanted("output") and request.output:
         body["response_format"] = _response_format(request.output)
-    # Models that cannot reason refuse even "none", while Anthropic clients switch thinking off as a matter of course.
-    if wanted("reasoning") and request.reasoning and (request.reasoning.enabled or request.api is Api.CHAT):
-        body["reasoning_effort"] = request.reasoning.level
+    reasoning = request.reasoning if wanted("reasoning") else None
+    if reasoning and (reasoning.enabled or not request.disables_reasoning_routinely):
+        body["reasoning_effort"] = reasoning.level
     if wanted("logprobs"):
         body |= {"logprobs": True, "top_logprobs": request.logprobs} if request.logprobs else {"logprobs": True}
     if request.stream:

@@ -1,1 +1,0 @@
-"""Readers from each client API into the neutral request."""

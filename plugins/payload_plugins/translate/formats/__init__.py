@@ -1,0 +1,17 @@
+"""The request formats of the client APIs. Each has a folder or a module here, and a line in `FORMATS`."""
+
+from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.formats.chat import CHAT
+from payload_plugins.translate.formats.completions import COMPLETIONS
+from payload_plugins.translate.formats.embeddings import EMBEDDINGS
+from payload_plugins.translate.formats.format import Format
+from payload_plugins.translate.formats.messages import MESSAGES
+from payload_plugins.translate.formats.responses import RESPONSES
+
+FORMATS: dict[Api, Format] = {
+    Api.CHAT: CHAT,
+    Api.COMPLETIONS: COMPLETIONS,
+    Api.EMBEDDINGS: EMBEDDINGS,
+    Api.MESSAGES: MESSAGES,
+    Api.RESPONSES: RESPONSES,
+}

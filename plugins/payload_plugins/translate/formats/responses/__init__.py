@@ -1,0 +1,6 @@
+"""Requests in OpenAI's Responses API."""
+
+from payload_plugins.translate.formats.format import Format
+from payload_plugins.translate.formats.responses.spellings import ResponsesSpellings
+
+RESPONSES = Format(ResponsesSpellings())
