@@ -37,8 +37,10 @@ from payload_processor.api.response import InferenceResponse
 from payload_processor.api.secrets import Secret, scrub
 from payload_processor.api.state import CycleState, Member, Outcome, Profile
 from payload_processor.api.translation import SideReply, Translation, Upstream
+from payload_processor.dialects.endpoints import ENDPOINTS, plain_path
 
 __all__ = [
+    "ENDPOINTS",
     "Answer",
     "Completed",
     "CycleState",
@@ -83,5 +85,6 @@ __all__ = [
     "WatchedFile",
     "dump_json",
     "load_json",
+    "plain_path",
     "scrub",
 ]

@@ -61,12 +61,38 @@ class Writer(Protocol):
 class Dialect(ABC):
     """One instance serves all requests.
 
-    `name` is openai-chat, openai-completions, openai-responses, openai-embeddings, anthropic-messages,
-    anthropic-count-tokens, or other. `generates` says whether a reply holds text that a model wrote.
+    `name` is openai-chat, openai-completions, openai-responses, openai-input-tokens, openai-embeddings,
+    anthropic-messages, anthropic-count-tokens, or other.
     """
 
     name: str
     generates: bool
+    """Whether a reply holds text that a model wrote."""
+    endpoint: str = "other"
+    """Its key in `ENDPOINTS`. This is `name`, except that it tells apart the audio endpoints, whose name is other."""
+    path: str = ""
+    """The endpoint's path at its vendor, or "" if the endpoint is not known."""
+    operation: str = "other"
+    """OpenTelemetry's `gen_ai.operation.name`."""
+    billable: bool = True
+    """Whether a POST to it can use up tokens. Counting them is free."""
+    output_limit_fields: tuple[str, ...] = ()
+    """The API's own fields that limit a reply's tokens. The first is the usual one."""
+    output_limit_overrides: tuple[str, ...] = ()
+    """Fields that some servers obey in place of those, and that others refuse."""
+    known_fields: frozenset[str] = frozenset()
+    """The top-level fields of a request, including those that compatible servers add."""
+
+    def check_keys(self, body: dict[str, Any]) -> None:  # noqa: B027
+        """Raises `Reject` if a request spells a known field in another letter case."""
+
+    def unreadable_reply(self, body: dict[str, Any]) -> str | None:
+        """Why hooks would miss some of what a model writes for this request."""
+        return None
+
+    def ends_stream(self, frame: Frame) -> bool:
+        """Whether this is the last frame of a whole stream, after which a client may leave."""
+        return False
 
     @abstractmethod
     def request_texts(self, body: dict[str, Any]) -> list[Text]: ...

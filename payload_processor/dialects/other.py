@@ -9,6 +9,7 @@ from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.keys import names
 from payload_processor.dialects.common.texts import texts_in, token_id_problem
 from payload_processor.dialects.common.usage import read_usage
 
@@ -47,7 +48,7 @@ class Other(WireDialect):
     name = "other"
     generates = False
 
-    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         return [text for key in body if key != "model" for text in texts_in(body, key, "user")]
 
     def unreadable(self, body: dict[str, Any]) -> str | None:
@@ -69,10 +70,17 @@ class Other(WireDialect):
         return {name: value for frame in frames for name, value in frame.json.items()}
 
 
+class StoredReply(Other):
+    def unreadable_reply(self, body: dict[str, Any]) -> str | None:
+        return "it fetches a stored reply"
+
+
 class Embeddings(Other):
     name = "openai-embeddings"
+    operation = "embeddings"
+    known_fields = names("model input messages dimensions encoding_format user")
 
-    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         return [*texts_in(body, "input", "user"), *texts_in(body, "messages", "user")]
 
     def unreadable(self, body: dict[str, Any]) -> str | None:

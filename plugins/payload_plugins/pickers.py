@@ -1,17 +1,24 @@
 """Plugins that choose a request's profile."""
 
 import fnmatch
-import posixpath
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
-from urllib.parse import unquote
 
 from pydantic import ConfigDict, Field, model_validator
 
 from payload_plugins.fields import MISSING, FieldPath, as_text
-from payload_processor import CycleState, HeaderName, InferenceRequest, Parameters, PluginContext, Profile, Reject
+from payload_processor import (
+    CycleState,
+    HeaderName,
+    InferenceRequest,
+    Parameters,
+    PluginContext,
+    Profile,
+    Reject,
+    plain_path,
+)
 
 Globs = str | Annotated[list[str], Field(min_length=1)]
 
@@ -91,7 +98,7 @@ class _Matcher:
 
 def _readings(path: str) -> list[str]:
     """The path as a backend would route it, so that `/v1//chat` or `/open/../v1/chat` cannot dodge a rule."""
-    plain = posixpath.normpath("/" + unquote(path).lstrip("/"))
+    plain = plain_path(path)
     return [plain, plain + "/"] if path.endswith("/") else [plain]
 
 

@@ -8,13 +8,13 @@ from payload_processor.api.dialect import Text, Writer
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.chat import assembly
+from payload_processor.dialects.chat import assembly, request_fields
 from payload_processor.dialects.chat.normaliser import CompletionsNormaliser
 from payload_processor.dialects.chat.rewriter import ChunkRewriter, UsageHider
 from payload_processor.dialects.chat.shapes import ChatShape, TextShape
 from payload_processor.dialects.chat.side_texts import ChatWithSideTexts
 from payload_processor.dialects.chat.writer import ChunkWriter
-from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
 from payload_processor.dialects.common.texts import definitions, objects, texts_in, token_id_problem
 
 
@@ -26,10 +26,18 @@ def _drop_copies_of_text(choice: dict[str, Any]) -> None:
 
 class Completions(WireDialect):
     name = "openai-completions"
+    operation = "text_completion"
+    output_limit_fields: tuple[str, ...] = ("max_tokens",)
+    output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    known_fields = request_fields.COMPLETIONS
+    _settings = request_fields.SETTINGS
+    _conversation = request_fields.CONVERSATION
+    _inner_fields = request_fields.INNER
+    _containers = request_fields.CONTAINERS
     _shape = TextShape
     _reply_field = "text"
 
-    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         return [*texts_in(body, "prompt", "user"), *texts_in(body, "suffix", "user")]
 
     def unreadable(self, body: dict[str, Any]) -> str | None:
@@ -71,10 +79,13 @@ class Completions(WireDialect):
 
 class Chat(Completions):
     name = "openai-chat"
+    operation = "chat"
+    output_limit_fields = ("max_tokens", "max_completion_tokens")
+    known_fields = request_fields.CHAT
     _shape = ChatShape
     _reply_field = "message"
 
-    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         # vLLM renders the last three into the prompt.
         fields = ("messages", "prediction", "documents", "chat_template", "chat_template_kwargs")
         texts = [text for name in fields if name in body for text in texts_in(body, name, "user")]
@@ -82,6 +93,10 @@ class Chat(Completions):
 
     def unreadable(self, body: dict[str, Any]) -> str | None:
         return None if isinstance(body.get("messages"), list) else "it has no list of messages"
+
+    def unreadable_reply(self, body: dict[str, Any]) -> str | None:
+        modalities = body.get("modalities")
+        return "it asks for audio" if isinstance(modalities, list) and "audio" in modalities else None
 
     def normaliser(self, model: str, limits: Limits) -> Normaliser:
         return ChatWithSideTexts(model, limits)

@@ -4,15 +4,18 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from payload_processor.api.dialect import Dialect, Writer
+from payload_processor.api.dialect import Dialect, Text, Writer
 from payload_processor.api.errors import Reject
 from payload_processor.api.events import Event
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.errors import StreamError
-from payload_processor.decoding.framing import SseDecoder
+from payload_processor.decoding.framing import SseDecoder, is_done
 from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.common.keys import check_key_case, check_key_case_below
 
+# llama.cpp reads this in every API that it serves, ahead of the API's own limit.
+LLAMA_CPP_OUTPUT_LIMIT = ("n_predict",)
 _OPENAI_ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -43,6 +46,32 @@ class WireDialect(Dialect):
     """A non-streamed reply reaches event hooks by `restream`, so both forms take the same path."""
 
     generates = True
+    # Within a request: the fields that hold settings, and those that hold the conversation and the tools. Below
+    # them, `_inner_fields` are the names that the API defines, and `_containers` those that lead to more of them.
+    _settings: frozenset[str] = frozenset()
+    _conversation: frozenset[str] = frozenset()
+    _inner_fields: frozenset[str] = frozenset()
+    _containers: frozenset[str] = frozenset()
+
+    def __init__(self, path: str = "", endpoint: str = "") -> None:
+        self.path = path
+        self.endpoint = endpoint or self.name
+
+    def check_keys(self, body: dict[str, Any]) -> None:
+        check_key_case(body, self.known_fields)
+        if not self._settings.isdisjoint(body):
+            check_key_case_below(body, self._settings, self._inner_fields, self._containers)
+
+    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+        # Checked only here, since a long conversation takes time to walk and most plugins never look at it.
+        check_key_case_below(body, self._conversation, self._inner_fields, self._containers)
+        return self._request_texts(body)
+
+    @abstractmethod
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]: ...
+
+    def ends_stream(self, frame: Frame) -> bool:
+        return is_done(frame)
 
     @abstractmethod
     def normaliser(self, model: str, limits: Limits) -> Normaliser: ...

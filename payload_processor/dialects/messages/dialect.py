@@ -8,11 +8,11 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
 from payload_processor.dialects.common.edits import PassThrough
-from payload_processor.dialects.common.named_events import frame_of
+from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, texts_in
-from payload_processor.dialects.messages import assembly
+from payload_processor.dialects.messages import assembly, request_fields
 from payload_processor.dialects.messages.normaliser import MessagesNormaliser
 from payload_processor.dialects.messages.rewriter import BlockRewriter
 from payload_processor.dialects.messages.writer import BlockWriter
@@ -35,7 +35,13 @@ _ERROR_TYPES = {
 
 
 class _AnthropicApi(WireDialect):
-    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+    known_fields = request_fields.TOP_LEVEL
+    _settings = request_fields.SETTINGS
+    _conversation = request_fields.CONVERSATION
+    _inner_fields = request_fields.INNER
+    _containers = request_fields.CONTAINERS
+
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         texts = [*texts_in(body, "system", "system"), *texts_in(body, "messages", "user")]
         if isinstance(config := body.get("output_config"), dict):
             texts += definitions(config, "format")
@@ -59,10 +65,17 @@ class _AnthropicApi(WireDialect):
 class CountTokens(_AnthropicApi, Other):
     name = "anthropic-count-tokens"
     generates = False
+    billable = False
 
 
 class Messages(_AnthropicApi):
     name = "anthropic-messages"
+    operation = "chat"
+    output_limit_fields = ("max_tokens",)
+    output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+
+    def ends_stream(self, frame: Frame) -> bool:
+        return event_of(frame).get("type") == "message_stop"
 
     def reply_texts(self, body: dict[str, Any]) -> list[Text]:
         return list(texts_in(body, "content", "assistant"))

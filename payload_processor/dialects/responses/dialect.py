@@ -1,4 +1,4 @@
-"""`/v1/responses`."""
+"""`/v1/responses` and `/v1/responses/input_tokens`."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -9,11 +9,12 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.common.base import Rewriter, WireDialect
+from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
 from payload_processor.dialects.common.edits import PassThrough
-from payload_processor.dialects.common.named_events import frame_of
+from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, objects, texts_in
-from payload_processor.dialects.responses import assembly
+from payload_processor.dialects.other import Other
+from payload_processor.dialects.responses import assembly, request_fields, slots
 from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 from payload_processor.dialects.responses.rewriter import ItemRewriter
 
@@ -38,10 +39,14 @@ def _tool_definitions(body: dict[str, Any]) -> list[Text]:
     return texts
 
 
-class Responses(WireDialect):
-    name = "openai-responses"
+class _ResponsesApi(WireDialect):
+    known_fields = request_fields.TOP_LEVEL
+    _settings = request_fields.SETTINGS
+    _conversation = request_fields.CONVERSATION
+    _inner_fields = request_fields.INNER
+    _containers = request_fields.CONTAINERS
 
-    def request_texts(self, body: dict[str, Any]) -> list[Text]:
+    def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         texts = [*texts_in(body, "instructions", "system"), *texts_in(body, "input", "user")]
         texts += texts_in(body, "previous_input_messages", "user")  # vLLM's
         prompt, settings = body.get("prompt"), body.get("text")
@@ -53,6 +58,26 @@ class Responses(WireDialect):
         items = body.get("input")
         is_ids = isinstance(items, list) and any(isinstance(item, int | list) for item in items)
         return "its input is token ids" if is_ids else None
+
+
+class InputTokens(_ResponsesApi, Other):
+    name = "openai-input-tokens"
+    generates = False
+    billable = False
+
+
+class Responses(_ResponsesApi):
+    name = "openai-responses"
+    operation = "chat"
+    output_limit_fields = ("max_output_tokens",)
+    output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+
+    def ends_stream(self, frame: Frame) -> bool:
+        return event_of(frame).get("type") in slots.LAST_EVENTS
+
+    def unreadable_reply(self, body: dict[str, Any]) -> str | None:
+        is_fetched_later = body.get("background") and body.get("stream") not in (True, "true")
+        return "it runs in the background" if is_fetched_later else None
 
     def reply_texts(self, body: dict[str, Any]) -> list[Text]:
         texts = [

@@ -1,10 +1,7 @@
 """Which directions a guard covers, and refusing the traffic in them that it cannot read."""
 
-import posixpath
-import re
 from collections.abc import Collection
 from typing import Annotated, Literal, TypeAlias
-from urllib.parse import unquote
 
 from pydantic import Field
 
@@ -13,8 +10,6 @@ from payload_processor import CycleState, InferenceRequest, InferenceResponse, R
 Direction: TypeAlias = Literal["request", "response"]
 Directions = Annotated[list[Direction], Field(min_length=1)]
 Unreadable: TypeAlias = Literal["refuse", "pass"]
-
-_STORED_REPLY = re.compile(r"/(?:responses/[^/]+|chat/completions(?:/[^/]+)?|conversations/[^/]+/items(?:/[^/]+)?)$")
 
 
 class Guard:
@@ -58,11 +53,5 @@ def _reply_problem(request: InferenceRequest) -> str | None:
     if request.is_upgrade:
         return "it upgrades the connection"
     if request.dialect.name == "other":
-        # As backends read a path before they route it.
-        if request.method == "GET" and _STORED_REPLY.search(posixpath.normpath(unquote(request.path)).lower()):
-            return "it fetches a stored reply"
-        return request.unreadable
-    modalities = request.body.get("modalities")
-    if isinstance(modalities, list) and "audio" in modalities:
-        return "it asks for audio"
-    return "it runs in the background" if request.body.get("background") and not request.stream else None
+        return request.dialect.unreadable_reply({}) or request.unreadable
+    return request.dialect.unreadable_reply(request.body)

@@ -4,16 +4,11 @@ from typing import Any
 from pydantic import Field
 
 from payload_plugins.fields import MISSING, FieldPath
-from payload_processor import CycleState, InferenceRequest, Parameters, Reject
+from payload_processor import ENDPOINTS, CycleState, InferenceRequest, Parameters, Reject
 
-# One setting under three names. A rule for any of them holds for whichever the client uses.
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_LIMITS_OF = {
-    "openai-chat": ("max_tokens", "max_completion_tokens"),
-    "openai-completions": ("max_tokens",),
-    "openai-responses": ("max_output_tokens",),
-    "anthropic-messages": ("max_tokens",),
-}
+# One setting under several names. A rule for any of them holds for whichever the client uses.
+_OUTPUT_LIMITS = dict.fromkeys(name for dialect in ENDPOINTS.values() for name in dialect.output_limit_fields)
+_LIMIT_OVERRIDES = dict.fromkeys(name for dialect in ENDPOINTS.values() for name in dialect.output_limit_overrides)
 
 
 class SetBodyFieldsParameters(Parameters):
@@ -31,7 +26,8 @@ class SetBodyFields:
     """Edits fields of the request body: removals, then defaults, overrides and caps.
 
     A default, override or cap for max_tokens, max_completion_tokens or max_output_tokens applies to whichever
-    of them the client sent. Requests without a JSON or form body pass unchanged.
+    of them the client sent. An override or cap also applies to llama.cpp's n_predict.
+    Requests without a JSON or form body pass unchanged.
     """
 
     def __init__(self, parameters: SetBodyFieldsParameters) -> None:
@@ -40,6 +36,7 @@ class SetBodyFields:
         self._overrides = [(FieldPath(path), value) for path, value in parameters.overrides.items()]
         self._caps = [(FieldPath(path), cap) for path, cap in parameters.caps.items()]
         self._spellings = [FieldPath(name) for name in _OUTPUT_LIMITS]
+        self._limit_overrides = [FieldPath(name) for name in _LIMIT_OVERRIDES]
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> None:
         if not request.has_fields:
@@ -52,10 +49,10 @@ class SetBodyFields:
                 for spelling in _usual(path, request):
                     spelling.set(body, copy.deepcopy(value))
         for path, value in self._overrides:
-            for spelling in self._given(path, body) or _usual(path, request):
+            for spelling in (self._given(path, body) or _usual(path, request)) + self._overriding(path, body):
                 spelling.set(body, copy.deepcopy(value))
         for path, cap in self._caps:
-            for spelling in self._given(path, body):
+            for spelling in self._given(path, body) + self._overriding(path, body):
                 number = _number(spelling, body)
                 # Some servers take a negative output limit to mean no limit.
                 if number > cap or (number < 0 and path.path in _OUTPUT_LIMITS):
@@ -63,14 +60,22 @@ class SetBodyFields:
 
     def _given(self, path: FieldPath, body: dict[str, Any]) -> list[FieldPath]:
         spellings = self._spellings if path.path in _OUTPUT_LIMITS else [path]
-        return [spelling for spelling in spellings if spelling.get(body) not in (MISSING, None)]
+        return _present(spellings, body)
+
+    def _overriding(self, path: FieldPath, body: dict[str, Any]) -> list[FieldPath]:
+        """The fields that would undo a rule. Most servers ignore them, so they never stand in for its own field."""
+        return _present(self._limit_overrides, body) if path.path in _OUTPUT_LIMITS else []
+
+
+def _present(paths: list[FieldPath], body: dict[str, Any]) -> list[FieldPath]:
+    return [path for path in paths if path.get(body) not in (MISSING, None)]
 
 
 def _usual(path: FieldPath, request: InferenceRequest) -> list[FieldPath]:
     """Where to put a field that the client did not send. APIs refuse another API's name for the output limit."""
     if path.path not in _OUTPUT_LIMITS or request.dialect == "other":
         return [path]
-    names = _LIMITS_OF.get(request.dialect.name, ())
+    names = request.dialect.output_limit_fields
     return [path] if path.path in names else [FieldPath(name) for name in names[:1]]
 
 

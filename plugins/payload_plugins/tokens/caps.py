@@ -4,24 +4,17 @@ from typing import Any
 
 from payload_processor import InferenceRequest, Reject
 
-_CAP_FIELDS = {
-    "openai-chat": ("max_tokens", "max_completion_tokens"),
-    "openai-completions": ("max_tokens",),
-    "openai-responses": ("max_output_tokens",),
-    "anthropic-messages": ("max_tokens",),
-}
-_LLAMA_CPP_CAP = "n_predict"  # overrides the others there, and means nothing elsewhere
 _BEYOND_ANY_BUDGET = 10**15
 
 
 def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
     """The output tokens of all choices together. A request without a cap is given `default`."""
-    fields = _CAP_FIELDS.get(request.dialect.name)
-    if fields is None:
+    fields = request.dialect.output_limit_fields
+    if not fields:
         return 0
     body = request.body
     caps = {}
-    for name in (*fields, _LLAMA_CPP_CAP):
+    for name in (*fields, *request.dialect.output_limit_overrides):
         cap = _whole_number(body, name)
         if cap is not None:
             if cap < 0:  # how local servers spell "no limit"
@@ -29,7 +22,7 @@ def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
             caps[name] = cap if cap > 0 else default  # some of them take 0 that way too
     if caps.keys().isdisjoint(fields):
         name = chat_field if chat_field in fields else fields[0]
-        caps[name] = body[name] = caps.get(_LLAMA_CPP_CAP, default)
+        caps[name] = body[name] = max(caps.values(), default=default)
     # Backends disagree on which of several caps wins.
     return max(caps.values()) * _choices(request)
 

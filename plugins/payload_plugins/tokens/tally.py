@@ -36,7 +36,7 @@ class Count:
 
 def may_use_tokens(request: InferenceRequest) -> bool:
     """Fetching a stored reply repeats its usage, and counting a prompt's tokens is free."""
-    return request.method == "POST" and request.dialect.name != "anthropic-count-tokens"
+    return request.method == "POST" and request.dialect.billable
 
 
 class Tally:

@@ -22,13 +22,6 @@ from payload_processor import (
     dump_json,
 )
 
-_OPERATIONS = {
-    "openai-chat": "chat",
-    "openai-responses": "chat",
-    "anthropic-messages": "chat",
-    "openai-completions": "text_completion",
-    "openai-embeddings": "embeddings",
-}
 _LABELS = ("gen_ai_operation_name", "gen_ai_provider_name", "gen_ai_request_model")
 _TOKEN_BUCKETS = tuple(4**power for power in range(14))
 _FIRST_TOKEN_BUCKETS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60)
@@ -111,7 +104,7 @@ class TokenUsage:
             return
         headers = {name: request.headers.get(name, "")[:_MAX_NAME_CHARS] for name in self._record_headers}
         meter = state[self] = _Meter(Tally(0), headers)
-        if request.dialect.name in _OPERATIONS:
+        if request.dialect.operation != "other":
             with suppress(Reject):  # what to make of a body that we cannot read is up to the backend
                 meter.tally.input_estimate = estimate_input(request)
                 state.ask_for_usage()
@@ -130,7 +123,7 @@ class TokenUsage:
 
     def on_finish(self, state: CycleState, outcome: Outcome) -> None:
         meter: _Meter | None = state.pop(self, None)
-        operation = _OPERATIONS.get(state.request.dialect.name, "other")
+        operation = state.request.dialect.operation
         if meter is None or (operation == "other" and outcome.usage is None):
             return
         count = meter.tally.final(state, outcome)

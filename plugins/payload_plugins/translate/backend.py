@@ -6,13 +6,13 @@ from collections.abc import Awaitable, Sequence
 from urllib.parse import quote, unquote, urlsplit
 
 from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig
-from payload_plugins.translate.endpoints import PATHS, Api, may_climb, plain_path
+from payload_plugins.translate.endpoints import PATHS, Api, may_climb
 from payload_plugins.translate.formats import FORMATS
 from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
 from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.reply import BackendTranslation
 from payload_plugins.translate.settings import ConfiguredSettings
-from payload_processor import Headers, InferenceRequest, PluginContext, Reject, dump_json
+from payload_processor import Headers, InferenceRequest, PluginContext, Reject, dump_json, plain_path
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 # These choose who pays, so they go with the client's key or not at all.
@@ -81,7 +81,7 @@ class Backend:
         client_key = self._remove_credentials(headers)
         neutral, raw = None, None
         if api is Api.OTHER or self.provider.is_native(api, model):
-            call = self.provider.pass_through(api, PATHS.get(api) or quote(plain_path(request)), body, headers)
+            call = self.provider.pass_through(api, PATHS.get(api) or quote(plain_path(request.path)), body, headers)
             dropped, query = call.dropped, _client_query(request)
             raw = self._passed_bytes(request, call.body)
         else:

@@ -1,15 +1,14 @@
 """The client endpoints for which a backend's key is used, and how a path is put together."""
 
-import posixpath
 import re
 from enum import StrEnum
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
-from payload_processor import InferenceRequest, Reject
+from payload_processor import ENDPOINTS, InferenceRequest, Reject
 
 
 class Api(StrEnum):
-    """Where a dialect exists, the value is its name."""
+    """Each value is a key of `ENDPOINTS`."""
 
     CHAT = "openai-chat"
     COMPLETIONS = "openai-completions"
@@ -24,37 +23,17 @@ class Api(StrEnum):
     OTHER = "other"  # a path that the backend lists under extraPaths
 
 
-PATHS = {
-    Api.CHAT: "/v1/chat/completions",
-    Api.COMPLETIONS: "/v1/completions",
-    Api.EMBEDDINGS: "/v1/embeddings",
-    Api.RESPONSES: "/v1/responses",
-    Api.INPUT_TOKENS: "/v1/responses/input_tokens",
-    Api.TRANSCRIPTIONS: "/v1/audio/transcriptions",
-    Api.TRANSLATIONS: "/v1/audio/translations",
-    Api.SPEECH: "/v1/audio/speech",
-    Api.MESSAGES: "/v1/messages",
-    Api.COUNT_TOKENS: "/v1/messages/count_tokens",
-}
+PATHS = {api: ENDPOINTS[api].path for api in Api if api in ENDPOINTS}
 ANTHROPIC_APIS = frozenset({Api.MESSAGES, Api.COUNT_TOKENS})
 OPENAI_APIS = frozenset(PATHS) - ANTHROPIC_APIS
-_BY_DIALECT = {api.value: api for api in PATHS}
-_WITHOUT_DIALECT = (Api.INPUT_TOKENS, Api.TRANSCRIPTIONS, Api.TRANSLATIONS, Api.SPEECH)
+_BY_ENDPOINT = {api.value: api for api in PATHS}
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:[/\\;]|$)")
 _MAX_MODEL_CHARS = 2048  # the longest ARN
 
 
-def plain_path(request: InferenceRequest) -> str:
-    """The path as a backend would route it: decoded and tidied."""
-    return posixpath.normpath("/" + unquote(request.path.partition("#")[0]).lstrip("/"))
-
-
 def api_of(request: InferenceRequest) -> Api:
     """Any prefix is allowed, as it is for dialects: the path that goes upstream is ours, not the client's."""
-    if api := _BY_DIALECT.get(request.dialect.name):
-        return api
-    path = plain_path(request) if request.method == "POST" else ""
-    return next((api for api in _WITHOUT_DIALECT if path.endswith(PATHS[api].removeprefix("/v1"))), Api.OTHER)
+    return _BY_ENDPOINT.get(request.dialect.endpoint, Api.OTHER)
 
 
 def may_climb(path: str) -> bool:

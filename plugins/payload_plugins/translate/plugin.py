@@ -5,11 +5,20 @@ from collections.abc import Awaitable
 
 from payload_plugins.translate.backend import Backend
 from payload_plugins.translate.config import BACKEND_HEADER, TranslateParameters
-from payload_plugins.translate.endpoints import Api, api_of, plain_path
+from payload_plugins.translate.endpoints import Api, api_of
 from payload_plugins.translate.neutral import Json
 from payload_plugins.translate.reply import BackendTranslation
 from payload_plugins.translate.side_calls import SideCaller
-from payload_processor import Answer, CycleState, InferenceRequest, PluginContext, Reject, SideReply, Upstream
+from payload_processor import (
+    Answer,
+    CycleState,
+    InferenceRequest,
+    PluginContext,
+    Reject,
+    SideReply,
+    Upstream,
+    plain_path,
+)
 
 _MODELS_PATH = re.compile(r"(?:.*?/v1)?/models(?:/(.+))?")
 
@@ -82,7 +91,7 @@ class Translate:
     def _for_other_path(self, state: CycleState, request: InferenceRequest) -> Backend | None:
         if request.is_upgrade:
             return None
-        method, path = request.method, plain_path(request)
+        method, path = request.method, plain_path(request.path)
         if listing := [backend for backend in self._backends.values() if backend.lists(method, path)]:
             if not request.model:
                 return listing[0]

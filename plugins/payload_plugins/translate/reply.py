@@ -91,7 +91,7 @@ class BackendTranslation:
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
                 return self._provider.mend_native_stream(self._api, self._model) or "native"
-            return "native" if self._dialect.name == "other" else "whole"
+            return "native" if self._dialect.name in ("other", Api.INPUT_TOKENS) else "whole"
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)

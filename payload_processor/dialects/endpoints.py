@@ -1,0 +1,62 @@
+"""The one table of endpoints, and the one way to read a path."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from urllib.parse import unquote
+
+from payload_processor.api.dialect import Dialect
+from payload_processor.dialects.chat.dialect import Chat, Completions
+from payload_processor.dialects.common.base import WireDialect
+from payload_processor.dialects.messages.dialect import CountTokens, Messages
+from payload_processor.dialects.other import Embeddings, Other, StoredReply
+from payload_processor.dialects.responses.dialect import InputTokens, Responses
+
+OTHER = Other()
+# A POST matches by the end of its path, since gateways and Azure put a prefix before these. The first match wins.
+_BY_SUFFIX: dict[str, WireDialect] = {
+    "/chat/completions": Chat("/v1/chat/completions"),
+    "/completions": Completions("/v1/completions"),
+    "/embeddings": Embeddings("/v1/embeddings"),
+    "/responses": Responses("/v1/responses"),
+    "/responses/input_tokens": InputTokens("/v1/responses/input_tokens"),
+    "/v1/messages": Messages("/v1/messages"),
+    "/v1/messages/count_tokens": CountTokens("/v1/messages/count_tokens"),
+    "/audio/transcriptions": Other("/v1/audio/transcriptions", "openai-transcriptions"),
+    "/audio/translations": Other("/v1/audio/translations", "openai-translations"),
+    "/audio/speech": Other("/v1/audio/speech", "openai-speech"),
+}
+ENDPOINTS: Mapping[str, Dialect] = MappingProxyType({dialect.endpoint: dialect for dialect in _BY_SUFFIX.values()})
+
+_STORED_REPLY = StoredReply()
+# The calls that answer with what a model wrote for an earlier request.
+_STORED_REPLY_PATHS = {
+    "GET": re.compile(
+        r"/(?:responses/[^/]+(?:/input_items)?|chat/completions(?:/[^/]+(?:/messages)?)?"
+        r"|conversations/[^/]+/items(?:/[^/]+)?|messages/batches/[^/]+/results)$"
+    ),
+    "POST": re.compile(r"/responses/[^/]+/cancel$"),
+}
+_MAX_CACHED_PATH = 256
+
+
+def plain_path(path: str) -> str:
+    """A path as a backend would route it: without its query, decoded, and with `//` and `..` resolved."""
+    return posixpath.normpath("/" + unquote(path.partition("?")[0].partition("#")[0]).lstrip("/"))
+
+
+def dialect_for(method: str, path: str) -> WireDialect:
+    return _look_up(method, path) if len(path) <= _MAX_CACHED_PATH else _look_up.__wrapped__(method, path)
+
+
+@lru_cache(maxsize=256)
+def _look_up(method: str, path: str) -> WireDialect:
+    plain = plain_path(path).lower()
+    if method == "POST":
+        for suffix, dialect in _BY_SUFFIX.items():
+            if plain.endswith(suffix):
+                return dialect
+    stored = _STORED_REPLY_PATHS.get(method)
+    return _STORED_REPLY if stored and stored.search(plain) else OTHER
