@@ -36,7 +36,7 @@ from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import InferenceResponse
 from payload_processor.api.secrets import Secret, scrub
 from payload_processor.api.state import CycleState, Member, Outcome, Profile
-from payload_processor.api.translation import SideReply, Translation, Upstream
+from payload_processor.api.translation import Decoding, SideReply, Translation, Upstream
 from payload_processor.dialects.endpoints import ENDPOINTS, plain_path
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "Answer",
     "Completed",
     "CycleState",
+    "Decoding",
     "Delta",
     "Dialect",
     "Duration",

@@ -1,9 +1,11 @@
 """HTTP headers that remember what plugins changed."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from payload_processor.api.errors import Reject
 from payload_processor.api.jsoncodec import dump_json
@@ -111,14 +113,13 @@ class Headers(MutableMapping[str, str]):
         """Every name and value, a repeated header once per value."""
         return [(name, value) for name in self._values for value in self.get_all(name)]
 
-    def copy(self) -> "Headers":
-        twin = Headers()
-        twin._values = self._values.copy()
-        twin._repeats = {name: values.copy() for name, values in self._repeats.items()}
-        twin._changed = self._changed.copy()
-        return twin
+    def copy(self) -> Self:
+        return self._copy_of(self)
 
-    def _take_changes(self) -> dict[str, list[str]]:
-        """The headers changed since the last call. A removed one has no values."""
-        changed, self._changed = self._changed, {}
-        return {name: self.get_all(name) for name in changed}
+    @classmethod
+    def _copy_of(cls, other: Headers) -> Self:
+        twin = cls()
+        twin._values = other._values.copy()
+        twin._repeats = {name: values.copy() for name, values in other._repeats.items()}
+        twin._changed = other._changed.copy()
+        return twin

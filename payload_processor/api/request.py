@@ -2,19 +2,82 @@
 
 from typing import Any
 
+from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
 from payload_processor.api.dialect import Text
 from payload_processor.api.errors import Reject
 from payload_processor.api.jsoncodec import JsonError, dump_json, load_checked
-from payload_processor.api.message import STARTS_LIKE_JSON, Encoder, Message, is_json_type
+from payload_processor.api.message import HttpMessage
 
 # What `curl -d`, browsers and hand-written clients put on JSON.
 _VAGUE_TYPES = ("", "text/plain", "application/x-www-form-urlencoded")
 
 
-class InferenceRequest(Message):
+class RequestBody(Body):
+    __slots__ = ()
+
+    def _parse(self, raw: bytes) -> Parsed:
+        if raw[0] == 0x7B or STARTS_LIKE_JSON.match(raw):
+            return self._parse_json(raw)
+        content_type = media_type_of(self._headers)
+        if is_json_type(content_type):
+            return self._parse_json(raw)
+        if content_type == "multipart/form-data":
+            return self._parse_form(raw)
+        return {}, b"{}", None
+
+    def _parse_json(self, raw: bytes) -> Parsed:
+        try:
+            value, snapshot = load_checked(raw, self._limits.max_json_depth)
+        except JsonError as error:
+            content_type = media_type_of(self._headers)
+            claims_json = is_json_type(content_type) or content_type in _VAGUE_TYPES
+            if claims_json or self._dialect.name != "other":
+                raise Reject(400, f"Invalid JSON in the request body: {error}.", code="invalid_json") from None
+            return {}, b"{}", None  # an upload of JSON lines, say
+        if isinstance(value, dict):
+            keys = "".join(value)
+            # Backends written in Go match keys in any case, and keep the last.
+            mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.name != "other"
+            if mixed_case and len({key.casefold() for key in value}) < len(value):
+                raise Reject(400, "The request body has keys that differ only in case.", code="invalid_json")
+            return value, snapshot, dump_json
+        if self._dialect.name != "other":
+            raise Reject(400, "The request body must be a JSON object.", code="invalid_json")
+        return {}, b"{}", None
+
+    def _parse_form(self, raw: bytes) -> Parsed:
+        from payload_processor.api.multipart import Form, FormError  # loads the email package
+
+        def encode(fields: dict[str, Any]) -> bytes:
+            try:
+                return form.encode(fields)
+            except FormError as error:
+                raise self.read_error(f"invalid multipart form: {error}") from None
+
+        try:
+            form = Form(self._headers["content-type"], raw)
+            fields = form.fields()
+            if isinstance(fields.get("model"), list):
+                raise FormError('the field "model" is repeated')
+        except FormError as error:
+            raise self.read_error(f"invalid multipart form: {error}") from None
+        return fields, dump_json(fields), encode
+
+    def check_size(self, size: int) -> None:
+        limit = self._limits.max_request_bytes
+        if size > limit:
+            message = f"The request body is larger than --max-request-bytes ({limit})."
+            raise Reject(413, message, code="request_too_large")
+
+    def read_error(self, problem: str, status: int = 400) -> Reject:
+        return Reject(status, f"The request body cannot be read: {problem}.", code="invalid_body")
+
+
+class InferenceRequest(HttpMessage):
     """A request in the client's dialect. The text fields of a multipart form appear in `body`."""
 
     __slots__ = ()
+    _body_type = RequestBody
 
     @property
     def method(self) -> str:
@@ -54,56 +117,3 @@ class InferenceRequest(Message):
         if not self.has_fields:
             return "its body is not a JSON object" if self.raw else None
         return self.dialect.unreadable(self.body)
-
-    def _parse(self, raw: bytes) -> tuple[dict[str, Any], bytes, Encoder | None]:
-        if raw[0] == 0x7B or STARTS_LIKE_JSON.match(raw) or is_json_type(self.content_type):
-            return self._parse_json(raw)
-        if self.content_type == "multipart/form-data":
-            return self._parse_form(raw)
-        return {}, b"{}", None
-
-    def _parse_json(self, raw: bytes) -> tuple[dict[str, Any], bytes, Encoder | None]:
-        try:
-            value, snapshot = load_checked(raw, self._limits.max_json_depth)
-        except JsonError as error:
-            claims_json = is_json_type(self.content_type) or self.content_type in _VAGUE_TYPES
-            if claims_json or self.dialect.name != "other":
-                raise Reject(400, f"Invalid JSON in the request body: {error}.", code="invalid_json") from None
-            return {}, b"{}", None  # an upload of JSON lines, say
-        if isinstance(value, dict):
-            keys = "".join(value)
-            # Backends written in Go match keys in any case, and keep the last.
-            mixed_case = not (keys.islower() and keys.isascii()) and self.dialect.name != "other"
-            if mixed_case and len({key.casefold() for key in value}) < len(value):
-                raise Reject(400, "The request body has keys that differ only in case.", code="invalid_json")
-            return value, snapshot, dump_json
-        if self.dialect.name != "other":
-            raise Reject(400, "The request body must be a JSON object.", code="invalid_json")
-        return {}, b"{}", None
-
-    def _parse_form(self, raw: bytes) -> tuple[dict[str, Any], bytes, Encoder | None]:
-        from payload_processor.api.multipart import Form, FormError  # loads the email package
-
-        def encode(fields: dict[str, Any]) -> bytes:
-            try:
-                return form.encode(fields)
-            except FormError as error:
-                raise self._unreadable(f"invalid multipart form: {error}") from None
-
-        try:
-            form = Form(self.headers["content-type"], raw)
-            fields = form.fields()
-            if isinstance(fields.get("model"), list):
-                raise FormError('the field "model" is repeated')
-        except FormError as error:
-            raise self._unreadable(f"invalid multipart form: {error}") from None
-        return fields, dump_json(fields), encode
-
-    def _check_size(self, size: int) -> None:
-        limit = self._limits.max_request_bytes
-        if size > limit:
-            message = f"The request body is larger than --max-request-bytes ({limit})."
-            raise Reject(413, message, code="request_too_large")
-
-    def _unreadable(self, problem: str, status: int = 400) -> Reject:
-        return Reject(status, f"The request body cannot be read: {problem}.", code="invalid_body")

@@ -1,25 +1,61 @@
 """The backend's response."""
 
-from typing import Any
-
+from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
 from payload_processor.api.dialect import Text
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.events import Usage
 from payload_processor.api.jsoncodec import JsonError, dump_json, load_json
-from payload_processor.api.message import STARTS_LIKE_JSON, Encoder, Message, is_json_type
+from payload_processor.api.message import HttpMessage
 
 EVENT_STREAM = "text/event-stream"
 
 
-class InferenceResponse(Message):
+class ResponseBody(Body):
+    """`model` and `usage` are what the backend has said so far, if the body is being read as events."""
+
+    model = ""
+    usage: Usage | None = None
+
+    def _parse(self, raw: bytes) -> Parsed:
+        content_type, ok = media_type_of(self._headers), 200 <= int(self._headers.get(":status", 0)) < 300
+        if content_type == EVENT_STREAM and self._dialect.generates and ok:
+            reply, length = self._dialect.open_stream(raw, self._limits)
+            if raw[length:].strip():  # no hook is shown what follows the end marker, so the client is not either
+                self._raw, self._edited = raw[:length], True
+            restream = self._dialect.restream
+            return reply, dump_json(reply), lambda edited: b"".join(frame.raw for frame in restream(edited))
+        if is_json_type(content_type) or STARTS_LIKE_JSON.match(raw):
+            try:
+                value = load_json(raw)
+            except JsonError as error:
+                if ok and self._dialect.name != "other":
+                    raise self.read_error(f"invalid JSON: {error}") from None
+            else:
+                if isinstance(value, dict):
+                    return value, dump_json(value), dump_json
+        if ok and self._dialect.generates:
+            raise self.read_error("it is not a JSON object")  # or a guard would find nothing to object to
+        return {}, b"{}", None
+
+    def check_size(self, size: int) -> None:
+        limit = self._limits.max_response_bytes
+        if size > limit:
+            message = f"The backend's response is larger than --max-response-bytes ({limit})."
+            raise Fault(502, message, code="response_too_large")
+
+    def read_error(self, problem: str, status: int = 400) -> Reject:
+        return Fault(502, f"The backend's response cannot be read: {problem}.", code="invalid_response")
+
+
+class InferenceResponse(HttpMessage):
     """A response in the client's dialect. `body` and `raw` are empty unless the response was buffered.
 
     A buffered model stream shows in `body` as the reply that the client would have got without streaming.
     """
 
-    __slots__ = ("_model", "_usage")
-    _model: str
-    _usage: Usage | None
+    __slots__ = ()
+    _body_type = ResponseBody
+    _content: ResponseBody
 
     @property
     def status(self) -> int:
@@ -38,42 +74,13 @@ class InferenceResponse(Message):
     @property
     def usage(self) -> Usage | None:
         """The latest token counts that the backend gave, if this response is being read as events."""
-        return getattr(self, "_usage", None)
+        return self._content.usage
 
     @property
     def model(self) -> str:
         """The model that the backend named, if this response is being read as events."""
-        return getattr(self, "_model", "")
+        return self._content.model
 
     def texts(self) -> list[Text]:
         """Every text that the model wrote in a buffered response, each editable."""
         return self.dialect.reply_texts(self.body) if self.ok else []
-
-    def _parse(self, raw: bytes) -> tuple[dict[str, Any], bytes, Encoder | None]:
-        if self.content_type == EVENT_STREAM and self.dialect.generates and self.ok:
-            reply, length = self.dialect.open_stream(raw, self._limits)
-            if raw[length:].strip():  # no hook is shown what follows the end marker, so the client is not either
-                self._raw, self._edited = raw[:length], True
-            restream = self.dialect.restream
-            return reply, dump_json(reply), lambda edited: b"".join(frame.raw for frame in restream(edited))
-        if is_json_type(self.content_type) or STARTS_LIKE_JSON.match(raw):
-            try:
-                value = load_json(raw)
-            except JsonError as error:
-                if self.ok and self.dialect.name != "other":
-                    raise self._unreadable(f"invalid JSON: {error}") from None
-            else:
-                if isinstance(value, dict):
-                    return value, dump_json(value), dump_json
-        if self.ok and self.dialect.generates:
-            raise self._unreadable("it is not a JSON object")  # or a guard would find nothing to object to
-        return {}, b"{}", None
-
-    def _check_size(self, size: int) -> None:
-        limit = self._limits.max_response_bytes
-        if size > limit:
-            message = f"The backend's response is larger than --max-response-bytes ({limit})."
-            raise Fault(502, message, code="response_too_large")
-
-    def _unreadable(self, problem: str, status: int = 400) -> Reject:
-        return Fault(502, f"The backend's response cannot be read: {problem}.", code="invalid_response")

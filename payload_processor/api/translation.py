@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol, Self
 
 from payload_processor.api.frames import Frame
 from payload_processor.api.headers import Headers
@@ -23,17 +23,39 @@ class FrameSource(Protocol):
     def end(self) -> Iterator[Frame]: ...
 
 
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    """How a backend's body becomes the client's. Make one with `streamed`, `whole` or `native`."""
+
+    source: FrameSource | None = None
+    buffers: bool = False
+
+    @classmethod
+    def streamed(cls, source: FrameSource) -> Self:
+        """`source` translates the body as it arrives."""
+        return cls(source)
+
+    @classmethod
+    def whole(cls) -> Self:
+        """The body is buffered, and then given to `decode_body`."""
+        return cls(buffers=True)
+
+    @classmethod
+    def native(cls) -> Self:
+        """The body is in the client's dialect already, so a model's reply is only checked."""
+        return cls()
+
+
 class Translation(Protocol):
     """Serves one request. `headers` and `body` go upstream in place of the request's; None keeps its body."""
 
     headers: Headers
     body: bytes | None
 
-    def decode_headers(self, response: InferenceResponse) -> FrameSource | Literal["whole", "native"]:
+    def decode_headers(self, response: InferenceResponse) -> Decoding | FrameSource | str:
         """Edits the response headers, and says how to read the body.
 
-        A `FrameSource` streams it, "whole" buffers it for `decode_body`, and "native" means that it is in
-        the client's dialect already: a model's stream is then only checked.
+        A bare `FrameSource`, "whole" and "native" are short for the `Decoding` of that kind.
         """
 
     def decode_body(self, response: InferenceResponse) -> None:

@@ -27,21 +27,21 @@ class RequestSide:
         self.open = True  # more of the request is to come
 
     async def on_headers(self, end: bool) -> list[bytes]:
-        request, mode = self._exchange.state.request, self._modes.request
+        request, mode = self._exchange.request, self._modes.request
         self.open = not end
         if not end and not request.is_upgrade:
             if mode in (pb.BUFFERED, FULL_DUPLEX):
                 declared = request.headers.get("content-length", "")
                 if declared.isascii() and declared.isdigit():
-                    request._check_size(int(declared[:20]))
+                    request.content.check_size(int(declared[:20]))
                 self._waiting = True
                 return [] if mode == FULL_DUPLEX else [wire.reply("request_headers")]
-            request._unavailable = request_body_unavailable(self._modes)
+            request.content.withhold(request_body_unavailable(self._modes))
         headers, body = await self._exchange.run_request(b"")
         if body is not None:
             del headers["content-length"]
             self._exchange.lost_change("request body")
-        return [wire.reply("request_headers", headers._take_changes())]
+        return [wire.reply("request_headers", headers.take_changes())]
 
     async def on_body(self, data: bytes, end: bool) -> list[bytes]:
         if not self.open:
@@ -53,12 +53,12 @@ class RequestSide:
                 return wire.pieces("request_body", data, end)
             return [wire.reply("request_body")]
         self._size += len(data)
-        self._exchange.state.request._check_size(self._size)
-        self._exchange.hold(len(data))
+        self._exchange.request.content.check_size(self._size)
+        self._exchange.memory.hold(len(data))
         if buffered:
             self._waiting = False
             headers, body = await self._exchange.run_request(data)
-            return [wire.reply("request_body", headers._take_changes(), body)]
+            return [wire.reply("request_body", headers.take_changes(), body)]
         self._pieces.append(data)
         return await self._release(end=True) if end else []
 
@@ -75,7 +75,7 @@ class RequestSide:
         received, saw_body = b"".join(self._pieces), bool(self._pieces)
         self._pieces.clear()
         headers, body = await self._exchange.run_request(received)
-        replies = [wire.reply("request_headers", headers._take_changes())]
+        replies = [wire.reply("request_headers", headers.take_changes())]
         if saw_body:  # Envoy takes a body reply to bare trailers for an error
             replies += wire.pieces("request_body", received if body is None else body, end)
         return replies

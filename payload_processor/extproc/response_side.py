@@ -10,7 +10,7 @@ from payload_processor.extproc import wire
 from payload_processor.extproc.modes import FULL_DUPLEX, WrongMode
 from payload_processor.pipeline.buffered import BufferedFlow
 from payload_processor.pipeline.exchange import Exchange
-from payload_processor.pipeline.response_flow import ResponseFlow
+from payload_processor.pipeline.response_flow import CUT_SHORT, OPENING, ResponseFlow
 from payload_processor.pipeline.response_form import open_response
 
 _NEVER_HAS_BODY = (204, 304)
@@ -59,7 +59,7 @@ class ResponseSide:
             return await self._end_without_body(flow)
         if not chain.needs_body or self._status == 101:
             self._flow = None
-            if flow.response._has_lost_edits():
+            if flow.response.content.has_lost_edits():
                 exchange.lost_change("response body")
             replies = self._release_headers(flow)
             self._pass(self._mode != FULL_DUPLEX)
@@ -91,14 +91,14 @@ class ResponseSide:
             self._pass(end)
             return wire.pieces("response_body", data, end)
         output = await flow.feed(data, end)
-        end = end or (flow.cut_short and self._early_end)
+        end = end or (self._early_end and flow.progress is CUT_SHORT)
         self.done = end
         if self.holding:
-            if not flow.ready:
+            if flow.progress is OPENING:
                 return []
             replies = self._release_headers(flow)
             return replies + wire.pieces("response_body", output, end) if output or end else replies
-        if flow.response._headers._changed:
+        if flow.response.tracked_headers.has_changes():
             self._report_late_changes(flow)
         return wire.pieces("response_body", output, end) if output or end else []
 
@@ -114,11 +114,11 @@ class ResponseSide:
         if self._mode == pb.STREAMED:
             self._report_late_changes(flow)
             return wire.reply("response_body", None, changed)
-        headers = flow.response.headers
+        headers = flow.response.tracked_headers
         if changed is not None and "content-length" in headers:
             headers["content-length"] = str(len(output))
         self.holding = False
-        return wire.reply("response_body", headers._take_changes(), changed)
+        return wire.reply("response_body", headers.take_changes(), changed)
 
     async def on_trailers(self) -> list[bytes]:
         flow, replies = self._flow, []
@@ -141,20 +141,21 @@ class ResponseSide:
     async def _end_without_body(self, flow: ResponseFlow) -> list[bytes]:
         self.done = True
         output, response = await flow.feed(b"", True), flow.response
-        if output and response.status not in _NEVER_HAS_BODY and flow.exchange.state.request.method != "HEAD":
+        if output and response.status not in _NEVER_HAS_BODY and flow.exchange.request.method != "HEAD":
             # Envoy takes no body reply for a response that has no body.
             raise Answer(output, status=response.status, headers=response.headers)
         return self._release_headers(flow)
 
     def _release_headers(self, flow: ResponseFlow) -> list[bytes]:
-        headers = flow.response.headers
+        headers = flow.response.tracked_headers
         if self._flow is not None and flow.edits_body and not (flow.finished and isinstance(flow, BufferedFlow)):
             del headers["content-length"]
-        self.holding, flow.headers_left, self._status = False, True, flow.response.status
-        return [wire.reply("response_headers", headers._take_changes())]
+        flow.headers_left()
+        self.holding, self._status = False, flow.response.status
+        return [wire.reply("response_headers", headers.take_changes())]
 
     def _report_late_changes(self, flow: ResponseFlow) -> None:
-        changes = flow.response.headers._take_changes()
+        changes = flow.response.tracked_headers.take_changes()
         changes.pop("content-length", None)
         if ":status" in changes and not flow.response.ok:
             # An error must not reach the client as a success, so the response is aborted.

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, field
-from time import perf_counter
 from typing import Any
 
 from payload_processor.api.errors import Answer, Reject
@@ -20,7 +19,8 @@ from payload_processor.extproc.modes import (
 from payload_processor.extproc.request_side import RequestSide
 from payload_processor.extproc.response_side import ResponseSide
 from payload_processor.observability.logs import request_id
-from payload_processor.pipeline.exchange import Exchange, internal_error
+from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.hook_caller import internal_error
 from payload_processor.pipeline.local_reply import LocalReply, answer_reply, error_reply
 from payload_processor.pipeline.runtime import Runtime
 
@@ -77,7 +77,7 @@ class Session:
         if self.done:
             return []
         if exchange := self._exchange:
-            exchange.deadline = perf_counter() + exchange.runtime.limits.hook_timeout
+            exchange.hooks.renew_deadline()
         try:
             message = _parse(data)
             kind = message.WhichOneof("request")
@@ -205,7 +205,7 @@ class Session:
     def _local_reply(self, error: Exception, exchange: Exchange | None) -> LocalReply:
         sent = self._response.status if self._response else None
         if isinstance(error, Answer) and exchange is not None:
-            reply = answer_reply(error, exchange.state.request, exchange.dialect)
+            reply = answer_reply(error, exchange.request, exchange.dialect)
             if sent is not None:
                 log.error("a plugin answered after the response had begun, which aborts the response")
             exchange.finish("completed" if sent is None else "failed", sent or reply.status)

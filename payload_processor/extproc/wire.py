@@ -6,9 +6,10 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from payload_processor.api.headers import ENVOYS_OWN, Headers
+from payload_processor.api.headers import ENVOYS_OWN
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.pipeline.local_reply import LocalReply
+from payload_processor.pipeline.served import TrackedHeaders
 
 SERVICE = "envoy.service.ext_proc.v3.ExternalProcessor"
 METADATA_NAMESPACE = "payload_processor"
@@ -17,7 +18,7 @@ MAX_PIECE_BYTES = 62000
 Changes = Mapping[str, Sequence[str]]
 
 
-def read_headers(message: pb.HttpHeaders) -> Headers:
+def read_headers(message: pb.HttpHeaders) -> TrackedHeaders:
     try:
         columns = pb.HeaderColumns.FromString(message.headers.SerializeToString()).headers
     except DecodeError:  # a value that is not UTF-8
@@ -27,9 +28,7 @@ def read_headers(message: pb.HttpHeaders) -> Headers:
     # An empty value is left out of its column, which puts the two out of step.
     if not (len(names) == len(values) == len(by_name) and "".join(names).islower()):
         return _read_each_header(message)
-    headers = Headers()
-    headers._values = by_name
-    return headers
+    return TrackedHeaders.from_unique(by_name)
 
 
 def read_status(message: pb.HttpHeaders) -> int:
@@ -39,7 +38,7 @@ def read_status(message: pb.HttpHeaders) -> int:
     return 0
 
 
-def _read_each_header(message: pb.HttpHeaders) -> Headers:
+def _read_each_header(message: pb.HttpHeaders) -> TrackedHeaders:
     pairs = []
     for header in message.headers.headers:
         raw = header.raw_value
@@ -47,7 +46,7 @@ def _read_each_header(message: pb.HttpHeaders) -> Headers:
             pairs.append((header.key, raw.decode() if raw else header.value))
         except UnicodeDecodeError:
             pairs.append((header.key, raw.decode("latin-1")))
-    return Headers(pairs)
+    return TrackedHeaders(pairs)
 
 
 def _mutate(mutation: pb.HeaderMutation, changes: Changes) -> None:

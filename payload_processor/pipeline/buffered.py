@@ -17,7 +17,8 @@ from payload_processor.pipeline.chunk_stage import ChunkStage, is_text
 from payload_processor.pipeline.event_stage import EventStage
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.plugin import Step
-from payload_processor.pipeline.response_flow import ResponseFlow
+from payload_processor.pipeline.response_flow import RELAYING, ResponseFlow
+from payload_processor.pipeline.served import ServedResponse
 
 
 class BufferedFlow(ResponseFlow):
@@ -29,7 +30,7 @@ class BufferedFlow(ResponseFlow):
         self,
         exchange: Exchange,
         chain: Chain,
-        response: InferenceResponse,
+        response: ServedResponse,
         decode: Callable[[InferenceResponse], None] | None = None,
     ) -> None:
         super().__init__(exchange, chain, response)
@@ -58,14 +59,14 @@ class BufferedFlow(ResponseFlow):
         if not end:
             return b""
         response = self.response
-        if response._has_lost_edits():
+        if response.content.has_lost_edits():
             self.exchange.lost_change("response body")
-        response._receive(received := b"".join(self._pieces))
+        response.content.receive(received := b"".join(self._pieces))
         self._pieces.clear()
         await self._run_hooks()
-        if response._has_lost_edits():
+        if response.content.has_lost_edits():
             self.exchange.lost_change("response body")
-        body = response.raw if self.always_inflates else response._new_bytes()
+        body = response.raw if self.always_inflates else response.content.edited_bytes()
         if body is not None:
             del response.headers["content-encoding"]
             if "content-length" in response.headers:
@@ -75,13 +76,13 @@ class BufferedFlow(ResponseFlow):
 
     async def _count(self, size: int) -> None:
         try:
-            self.response._check_size(self._size)
-            self.exchange.hold(size)
+            self.response.content.check_size(self._size)
+            self.exchange.memory.hold(size)
         except Reject as error:
             if self._decode or self.always_inflates or self.chain.chunks or not self.chain.only_observes:
                 await self._stage(self.chain.events).fail(error)
                 raise
-            self._overflowed = self.ready = True  # hooks that only watch must not break a reply
+            self._overflowed, self.progress = True, RELAYING  # hooks that only watch must not break a reply
 
     async def _pass(self, data: bytes, end: bool) -> bytes:
         if self._pieces:
@@ -96,7 +97,7 @@ class BufferedFlow(ResponseFlow):
     async def _run_hooks(self) -> None:
         exchange, response = self.exchange, self.response
         order = self.chain.whole
-        if exchange.state._wants_usage and not (order and isinstance(order[0], tuple)):
+        if exchange.reads_usage and not (order and isinstance(order[0], tuple)):
             order = [(), *order]
         try:
             if self._decode:
@@ -105,7 +106,7 @@ class BufferedFlow(ResponseFlow):
                 await self.run_header_hooks()
             while order:
                 item, *order = order
-                await (exchange.call(item, response) if isinstance(item, Step) else self._run_event_hooks(item))
+                await (exchange.hooks.call(item, response) if isinstance(item, Step) else self._run_event_hooks(item))
         except Reject as error:
             if isinstance(error, StreamError):
                 error.from_upstream(response.headers)

@@ -37,12 +37,12 @@ class ChunkStage:
         for step in self._steps:
             if not text and not is_final:
                 return b""
-            result = await self._exchange.call(step, self._response, text, is_final)
+            result = await self._exchange.hooks.call(step, self._response, text, is_final)
             if isinstance(result, str):
                 text = result if result.isascii() else _OTHER_SURROGATES.sub("\ufffd", result)
             elif result is not None:
                 problem = f"a chunk hook must return a string or None, not {type(result).__name__}"
-                raise self._exchange.plugin_failed(step, HookMisuse(problem))
+                raise self._exchange.hooks.failed(step, HookMisuse(problem))
         return self._release(text.encode("utf-8", _ERRORS), is_final)
 
     def _release(self, data: bytes, is_final: bool) -> bytes:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from types import CoroutineType
 from typing import Any
 
 from payload_processor.api.errors import Answer, Reject
 from payload_processor.api.events import Completed, Delta, Event, Failed, PartEnded, TextDelta
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.api.response import InferenceResponse
 from payload_processor.decoding.errors import StreamError, Violation
 from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.hook_caller import Pending
 from payload_processor.pipeline.plugin import HookMisuse, Step
+from payload_processor.pipeline.served import ServedResponse
 
 
 class EventStage:
@@ -22,7 +22,7 @@ class EventStage:
     """
 
     def __init__(
-        self, exchange: Exchange, response: InferenceResponse, steps: Sequence[Step], limits: Limits, *, tolerant: bool
+        self, exchange: Exchange, response: ServedResponse, steps: Sequence[Step], limits: Limits, *, tolerant: bool
     ) -> None:
         self._exchange = exchange
         self._response = response
@@ -68,7 +68,7 @@ class EventStage:
         with suppress(StreamError):
             for frame in frames:
                 self.normaliser.read(frame)
-        self._response._usage = self.normaliser.usage or self._response.usage
+        self._response.content.usage = self.normaliser.usage or self._response.usage
 
     def release(self) -> list[Frame]:
         return self._rewriter.release()
@@ -81,23 +81,23 @@ class EventStage:
     async def end_with(self, terminal: Event) -> None:
         """Tells the hooks that have not heard it that the reply is over. What they return is discarded."""
         while self._waiting:
-            await self._exchange.call(self._waiting.pop(0), self._response, terminal)
+            await self._exchange.hooks.call(self._waiting.pop(0), self._response, terminal)
 
     async def _run_hooks(self, read: list[Event]) -> list[Event]:
         response, normaliser = self._response, self.normaliser
-        response._model = normaliser.model
+        response.content.model = normaliser.model
         if normaliser.usage is not None:
-            response._usage = normaliser.usage
+            response.content.usage = normaliser.usage
         if not read:
             return read
-        events, start_call = read, self._exchange.start_call
+        events, start_call = read, self._exchange.hooks.start
         for step in self._steps if self._waiting else ():
             kept: list[Event] | None = None
             for position, event in enumerate(events):
                 if type(event) is Completed:
                     self._waiting.remove(step)
                 result = start_call(step, (response, event))
-                if type(result) is CoroutineType:
+                if type(result) is Pending:
                     result = await result
                 if result is not None and (result := self._checked(step, event, result)) is not None:
                     if kept is None:
@@ -142,11 +142,11 @@ class EventStage:
         return [*result, event] if isinstance(event, Completed) else list(result)
 
     def _misuse(self, step: Step, problem: str) -> Reject:
-        return self._exchange.plugin_failed(step, HookMisuse(problem))
+        return self._exchange.hooks.failed(step, HookMisuse(problem))
 
 
 def _requested_model(exchange: Exchange) -> str:
     try:
-        return exchange.state.request.model if exchange.dialect.generates else ""
+        return exchange.request.model if exchange.dialect.generates else ""
     except Reject:
         return ""  # no hook needed the request's body, and the reply may well name its model

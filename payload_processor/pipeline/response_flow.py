@@ -1,11 +1,31 @@
 """What the buffered and the streamed way through a chain share."""
 
 from abc import ABC, abstractmethod
+from enum import Enum, auto
 
-from payload_processor.api.response import InferenceResponse
 from payload_processor.decoding.errors import StreamError
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.served import ServedResponse
+
+
+class Progress(Enum):
+    """How far a response has come. It only ever moves down this table.
+
+    OPENING     The client has been sent nothing, so an error can still be a status.
+    RELAYING    The headers have left or may leave now, so an error can only be an event.
+    COMPLETED   The reply ran to its end, though the backend may still be sending.
+    CUT_SHORT   A hook or an error ended the reply before the backend did.
+    """
+
+    OPENING = auto()
+    RELAYING = auto()
+    COMPLETED = auto()
+    CUT_SHORT = auto()
+
+
+# Looked up for every chunk, and a module's names are found faster than an enum's members.
+OPENING, RELAYING, COMPLETED, CUT_SHORT = Progress
 
 
 class ResponseFlow(ABC):
@@ -15,15 +35,21 @@ class ResponseFlow(ABC):
     """
 
     edits_body = True  # so `content-length` may not hold
-    ready = False  # the headers may leave
-    headers_left = False  # set by the caller
-    finished = False  # `feed` has nothing more to do, though the backend may still be sending
-    cut_short = False  # we ended it before the backend did
 
-    def __init__(self, exchange: Exchange, chain: Chain, response: InferenceResponse) -> None:
+    def __init__(self, exchange: Exchange, chain: Chain, response: ServedResponse) -> None:
         self.exchange = exchange
         self.chain = chain
         self.response = response
+        self.progress = OPENING
+
+    @property
+    def finished(self) -> bool:
+        return self.progress is COMPLETED or self.progress is CUT_SHORT
+
+    def headers_left(self) -> None:
+        """The caller has sent the headers, perhaps before the flow was ready for that."""
+        if self.progress is OPENING:
+            self.progress = RELAYING
 
     async def start(self, *, can_hold: bool) -> None:
         """`can_hold` says that the headers can still change when the body comes."""
@@ -34,14 +60,14 @@ class ResponseFlow(ABC):
 
     async def run_header_hooks(self) -> None:
         for step in self.chain.headers:
-            await self.exchange.call(step, self.response)
+            await self.exchange.hooks.call(step, self.response)
 
     async def run_post_hooks(self) -> None:
         for step in self.chain.post:
-            await self.exchange.call(step, self.response)
+            await self.exchange.hooks.call(step, self.response)
 
-    def complete(self, tolerated: StreamError | None = None) -> None:
-        self.finished = self.ready = True
+    def complete(self, tolerated: StreamError | None = None, *, cut_short: bool = False) -> None:
+        self.progress = CUT_SHORT if cut_short else COMPLETED
         status = self.response.status
         if tolerated is not None:
             self.exchange.fail(tolerated, status)

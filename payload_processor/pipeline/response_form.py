@@ -1,10 +1,9 @@
 """The buffering rule: which way a response takes through its chain."""
 
+from payload_processor.api.body import is_json_type
 from payload_processor.api.errors import Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.message import is_json_type
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
-from payload_processor.api.translation import FrameSource
+from payload_processor.api.translation import Decoding, FrameSource, Translation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.buffered import BufferedFlow
@@ -12,26 +11,43 @@ from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.plugin import CHUNK
 from payload_processor.pipeline.response_flow import ResponseFlow
+from payload_processor.pipeline.served import ServedResponse, TrackedHeaders
 from payload_processor.pipeline.streamed import StreamedFlow
 
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines", "application/json-seq")
 
 
-def open_response(exchange: Exchange, chain: Chain, headers: Headers, *, has_body: bool) -> ResponseFlow:
-    response = InferenceResponse(headers, exchange.dialect, b"", exchange.runtime.limits, exchange.hold)
+def open_response(exchange: Exchange, chain: Chain, headers: TrackedHeaders, *, has_body: bool) -> ResponseFlow:
+    response = ServedResponse(headers, exchange.dialect, exchange.runtime.limits, exchange.memory.hold)
     exchange.state.response = response
-    decoding = exchange.translation.decode_headers(response) if exchange.translation else None
-    if decoding == "whole":
-        translation = exchange.translation
-        assert translation is not None
+    translation = exchange.translation
+    if translation is None:
+        return _untranslated_flow(exchange, chain, response, has_body=has_body, checked=False)
+    decoding = decoding_of(translation, response)
+    if decoding.buffers:
         return BufferedFlow(exchange, chain, response, translation.decode_body)
-    if not isinstance(decoding, str | None):
-        if chain.buffers:
-            return BufferedFlow(exchange, chain, response, lambda whole: _transcode(decoding, whole))
-        return StreamedFlow(exchange, chain, response, decoding)
-    checked = decoding == "native" and response.ok and exchange.dialect.generates
+    if (source := decoding.source) is None:
+        checked = response.ok and exchange.dialect.generates
+        return _untranslated_flow(exchange, chain, response, has_body=has_body, checked=checked)
+    if chain.buffers:
+        return BufferedFlow(exchange, chain, response, lambda whole: _transcode(source, whole))
+    return StreamedFlow(exchange, chain, response, source)
+
+
+def decoding_of(translation: Translation, response: InferenceResponse) -> Decoding:
+    answer = translation.decode_headers(response)
+    if isinstance(answer, Decoding):
+        return answer
+    if isinstance(answer, str | None):
+        return Decoding.whole() if answer == "whole" else Decoding.native()
+    return Decoding.streamed(answer)
+
+
+def _untranslated_flow(
+    exchange: Exchange, chain: Chain, response: ServedResponse, *, has_body: bool, checked: bool
+) -> ResponseFlow:
     if (checked or not chain.only_observes) and _is_mislabelled_stream(exchange, response):
-        headers["content-type"] = EVENT_STREAM
+        response.headers["content-type"] = EVENT_STREAM
     if not has_body or _needs_whole_body(exchange, chain, response):
         return BufferedFlow(exchange, chain, response, _check_whole if checked else None)
     return StreamedFlow(exchange, chain, response, checked=checked and response.content_type == EVENT_STREAM)
@@ -44,7 +60,7 @@ def _needs_whole_body(exchange: Exchange, chain: Chain, response: InferenceRespo
     if chain.bodies:
         takes_chunks = not chain.buffers and all(step.plugin.has(CHUNK) for step in chain.bodies)
         return not (content_type in _JSON_LINES and takes_chunks)
-    if not response.ok or not (chain.events or exchange.state._wants_usage):
+    if not response.ok or not (chain.events or exchange.reads_usage):
         return False
     return is_json_type(content_type) or (exchange.dialect.generates and not chain.only_observes)
 
@@ -53,7 +69,7 @@ def _is_mislabelled_stream(exchange: Exchange, response: InferenceResponse) -> b
     if response.content_type not in ("", "text/plain") or not (response.ok and exchange.dialect.generates):
         return False
     try:
-        return exchange.state.request.stream
+        return exchange.request.stream
     except Reject:
         return False
 

@@ -8,6 +8,7 @@ from payload_processor.api.request import InferenceRequest
 from payload_processor.api.state import CycleState, Outcome
 from payload_processor.api.translation import SideReply
 from payload_processor.observability.metrics import CoreMetrics, MetricRegistry
+from payload_processor.pipeline.memory import MemoryBudget
 from payload_processor.pipeline.pipeline import Pipeline
 from payload_processor.pipeline.plugin import Step
 
@@ -19,7 +20,7 @@ class Trace(Protocol):
 
     def after_hook(self, step: Step, result: Any, error: BaseException | None) -> None: ...
 
-    def finish(self, outcome: Outcome) -> None: ...
+    def finish(self, outcome: Outcome, model: str) -> None: ...
 
 
 class Tracer(Protocol):
@@ -38,4 +39,4 @@ class Runtime:
         self.tracer: Tracer | None = None
         self.side_calls: Callable[[InferenceRequest], SideReply] | None = None  # stands in for backends in tests
         self.shared: dict[Hashable, Any] = {}
-        self.held_bytes = 0
+        self.memory = MemoryBudget(limits.max_held_bytes, self.metrics.held_bytes)

@@ -7,7 +7,7 @@ from payload_processor.api.compression import CompressionError, Inflater, is_com
 from payload_processor.api.errors import Answer, Fault, Reject
 from payload_processor.api.events import Completed, Failed
 from payload_processor.api.frames import Frame
-from payload_processor.api.response import EVENT_STREAM, InferenceResponse
+from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.translation import FrameSource
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.framing import SseDecoder, last_frame_end
@@ -17,7 +17,8 @@ from payload_processor.pipeline.chunk_stage import ChunkStage, is_text
 from payload_processor.pipeline.event_stage import EventStage
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.local_reply import error_event
-from payload_processor.pipeline.response_flow import ResponseFlow
+from payload_processor.pipeline.response_flow import CUT_SHORT, OPENING, RELAYING, ResponseFlow
+from payload_processor.pipeline.served import ServedResponse
 
 # Keep-alive comments wait for the first real frame, which may be an error that deserves a status. Not for ever.
 MAX_HELD_COMMENTS = 8
@@ -27,6 +28,7 @@ _END_MARKERS = (b"data: [DONE]\n\n", b'data: {"type":"message_stop"}\n\n')
 class StreamedFlow(ResponseFlow):
     """bytes ▶ inflate ▶ frames (translated, if there is a `source`) ▶ event hooks ▶ chunk hooks ▶ bytes.
 
+    A step that the chain has no use for is None. `Progress` names the states.
     `checked` decodes a model's stream even if no hook listens, so that a broken one ends with an error event.
     """
 
@@ -34,7 +36,7 @@ class StreamedFlow(ResponseFlow):
         self,
         exchange: Exchange,
         chain: Chain,
-        response: InferenceResponse,
+        response: ServedResponse,
         source: FrameSource | None = None,
         *,
         checked: bool = False,
@@ -46,7 +48,7 @@ class StreamedFlow(ResponseFlow):
         self._stage: EventStage | None = None
         self._decoder: SseDecoder | None = None
         # A post-processor must run before the end marker leaves, so the marker has to be found.
-        if chain.events or exchange.state._wants_usage or checked or (chain.post and source is None):
+        if chain.events or exchange.reads_usage or checked or (chain.post and source is None):
             tolerant = chain.only_observes and not checked
             self._stage = EventStage(exchange, response, chain.events, limits, tolerant=tolerant)
             if source is None and self._is_sse:
@@ -55,15 +57,14 @@ class StreamedFlow(ResponseFlow):
         if chain.chunks and is_text(response.content_type):
             self._chunks = ChunkStage(exchange, response, chain.chunks, whole_frames=self._is_sse)
         self._inflater = self._open_inflater() if source or self._decoder or self._chunks else None
-        self.edits_body = bool(source or self._decoder or self._chunks)
-        self.ready = not self.edits_body
-        self._unread = not self.edits_body and self._stage is None
         # Without a length, a client can tell when a post-processor's refusal breaks the body off.
-        self.edits_body = self.edits_body or bool(chain.post)
-        self._only_frames = not (self._chunks or self._inflater)
+        self.edits_body = bool(self._is_framed or self._chunks or chain.post)
         self._output: list[bytes] = []
-        self._begun = False  # a frame with data has passed, so an error can no longer be a status
-        self._comments = 0
+        self._held_comments = 0
+
+    @property
+    def _is_framed(self) -> bool:
+        return self._source is not None or self._decoder is not None
 
     def _open_inflater(self) -> Inflater | None:
         encoding = self.response.headers.get("content-encoding", "")
@@ -73,17 +74,17 @@ class StreamedFlow(ResponseFlow):
             inflater = Inflater(encoding)
         except CompressionError as error:
             if self._source or self._chunks or not (self._stage and self._stage.tolerant):
-                raise self.response._unreadable(str(error)) from None
+                raise self.response.content.read_error(str(error)) from None
             self._decoder = None
             return None
         del self.response.headers["content-encoding"]
         return inflater
 
     async def feed(self, data: bytes, end: bool) -> bytes:
-        if self.finished:
+        if self.progress is not RELAYING and self.finished:
             return data if self._passes_rest() else b""
         try:
-            if self._only_frames and self._begun and (source := self._source) and not end:
+            if (source := self._source) and self.progress is RELAYING and not (end or self._chunks or self._inflater):
                 # The commonest cases, without the layers that they have no use for.
                 pieces, complete = self._output, False
                 if self._stage is None:
@@ -95,18 +96,18 @@ class StreamedFlow(ResponseFlow):
                 pieces.clear()
                 return await self._finish(output) if complete or source.completed else output
             complete = await self._read(data, end)
-            if not (complete or self._begun or self.headers_left) and (self._source or self._decoder):
+            if self.progress is OPENING and self._is_framed and not complete:
                 return b""
             output = await self._take_output(complete)
         except (Reject, Answer) as error:
             return await self._end_with_error(error)
-        self.ready = self._begun = True
+        self.progress = RELAYING
         return await self._finish(output) if complete else output
 
     def _passes_rest(self) -> bool:
         """Whether what follows the end marker is none of our business."""
-        watched = self._unread or (self._stage is not None and self._stage.tolerant)
-        return watched and not (self.cut_short or self._source or self._chunks or self._inflater)
+        only_watched = self._stage is None or self._stage.tolerant
+        return only_watched and not (self.progress is CUT_SHORT or self._source or self._chunks or self._inflater)
 
     async def _read(self, data: bytes, end: bool) -> bool:
         """Moves what `data` completes to the output. True when the reply is over."""
@@ -117,7 +118,7 @@ class StreamedFlow(ResponseFlow):
                 complete = await self._decode(self._decoder, self._decoder.feed(piece))
             else:
                 # Clients leave as soon as they have read the end marker, which is no abort.
-                complete = self._unread and self._is_sse and piece.endswith(_END_MARKERS)
+                complete = not (self._stage or self._chunks) and self._is_sse and piece.endswith(_END_MARKERS)
                 self._output.append(piece)
             if complete:
                 return True
@@ -136,7 +137,7 @@ class StreamedFlow(ResponseFlow):
             if end:
                 inflater.end()
         except CompressionError as error:
-            raise self.response._unreadable(str(error)) from None
+            raise self.response.content.read_error(str(error)) from None
 
     async def _read_end(self) -> None:
         stage, response = self._stage, self.response
@@ -173,11 +174,11 @@ class StreamedFlow(ResponseFlow):
                 for kept in await stage.process(frame):
                     output.append(kept.raw)
                 if stage.completed:
-                    self.cut_short = not stage.normaliser.completed
                     return True
-            if not self._begun:
-                self._comments += 1
-                self._begun = frame.payload is not None or self._comments > MAX_HELD_COMMENTS
+            if self.progress is OPENING:
+                self._held_comments += 1
+                if frame.payload is not None or self._held_comments > MAX_HELD_COMMENTS:
+                    self.progress = RELAYING
         return False
 
     async def _take_output(self, is_final: bool) -> bytes:
@@ -191,15 +192,18 @@ class StreamedFlow(ResponseFlow):
         except (Reject, Answer) as error:
             # The error takes the place of the last frame, which is the end marker.
             return output[: last_frame_end(output.rstrip())] + await self._end_with_error(error)
-        if self.response._has_lost_edits():
+        if self.response.content.has_lost_edits():
             self.exchange.lost_change("response body")
-        self.complete(self._stage.tolerated if self._stage else None)
+        if (stage := self._stage) is None:
+            self.complete()
+        else:
+            self.complete(stage.tolerated, cut_short=stage.completed and not stage.normaliser.completed)
         return output
 
     async def _end_with_error(self, error: Reject | Answer) -> bytes:
         """Everything good that came before the error, then the error as an event."""
         if isinstance(error, Answer):
-            if not (self._begun or self.headers_left):
+            if self.progress is OPENING:
                 raise error
             error = Fault(500, "A plugin answered after the response had begun.", code="internal_error")
         if isinstance(error, StreamError):
@@ -209,13 +213,13 @@ class StreamedFlow(ResponseFlow):
         if self._stage:
             await self._stage.fail(error)
         still_compressed = is_compressed(self.response.headers.get("content-encoding", ""))
-        if not self._is_sse or still_compressed or not (self._begun or self.headers_left):
+        if not self._is_sse or still_compressed or self.progress is OPENING:
             raise error
         good = b""
         with suppress(Reject, Answer):  # the first error stands
             good = await self._take_output(False)
-        if not (self._source or self._decoder or self._chunks):
+        if not (self._is_framed or self._chunks):
             good += b"\n\n"  # these bytes were not framed, so an event may be open
-        self.finished = self.ready = self.cut_short = True
+        self.progress = CUT_SHORT
         self.exchange.fail(error, self.response.status)
         return good + error_event(error, self.exchange.dialect)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from payload_processor.api.errors import Answer, Reject
 from payload_processor.api.events import Delta, Event
 from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.api.message import Message
+from payload_processor.api.message import HttpMessage
 from payload_processor.api.state import CycleState, Outcome
 from payload_processor.pipeline.plugin import CHUNK, ENCODE, EVENT, PICK, Step
 
@@ -23,7 +23,7 @@ class _View:
     metadata: bytes
 
     @classmethod
-    def of(cls, message: Message, state: CycleState) -> Self:
+    def of(cls, message: HttpMessage, state: CycleState) -> Self:
         raw, metadata = b"", b"{}"
         with suppress(Reject, TypeError):  # the hook, or the pipeline after it, will report these
             raw, metadata = message.raw, dump_json(state.metadata)
@@ -65,7 +65,7 @@ class Watcher:
             raw = change.after.raw if result.body is None else result.body
             change.after = _View(dict(result.headers), raw, change.after.metadata)
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: Outcome, model: str) -> None:
         self.outcome = outcome
 
 

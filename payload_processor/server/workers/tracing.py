@@ -91,13 +91,13 @@ class _RequestTrace:
         if step.hook not in (EVENT, CHUNK):
             self._hooks.pop(step).end()
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: Outcome, model: str) -> None:
         while self._hooks:
             self._hooks.popitem()[1].end()
         state, usage = self._state, outcome.usage
         facts = {
             "http.response.status_code": outcome.status,
-            "gen_ai.request.model": state.request.model if state.request._body else None,
+            "gen_ai.request.model": model or None,
             "gen_ai.usage.input_tokens": usage.input_tokens if usage else None,
             "gen_ai.usage.output_tokens": usage.output_tokens if usage else None,
             "request.id": state.request_id,

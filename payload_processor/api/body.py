@@ -1,0 +1,166 @@
+"""A body that is inflated and parsed only when read, and that knows whether it was edited."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from payload_processor.api.compression import CompressionError, Inflater, is_compressed
+from payload_processor.api.dialect import Dialect
+from payload_processor.api.errors import Fault, Reject
+from payload_processor.api.headers import Headers
+from payload_processor.api.jsoncodec import dump_json, for_keeping
+from payload_processor.api.limits import Limits
+
+Encoder = Callable[[dict[str, Any]], bytes]
+# The fields, their `dump_json`, and how to turn them back into bytes if that can be done.
+Parsed = tuple[dict[str, Any], bytes, Encoder | None]
+# An opening brace after any byte-order mark, white space, or the NULs of UTF-16.
+STARTS_LIKE_JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t\r\n\x00]*\{")
+
+
+def is_json_type(media_type: str) -> bool:
+    return media_type == "application/json" or media_type.endswith("+json")
+
+
+def media_type_of(headers: Headers) -> str:
+    value: str = headers.get("content-type", "")
+    return value.partition(";")[0].strip().lower()
+
+
+class Body(ABC):
+    """Serves one request or response. Edits to the fields are found by comparing serialisations, so need no flag.
+
+    Plugins reach it through their message's `body` and `raw`. `hold` is told of the bytes that inflating adds.
+    """
+
+    __slots__ = (
+        "_dialect",
+        "_edited",
+        "_encode",
+        "_encoding",
+        "_headers",
+        "_hold",
+        "_limits",
+        "_raw",
+        "_received",
+        "_snapshot",
+        "_withheld",
+        "parsed",
+    )
+
+    def __init__(
+        self, headers: Headers, dialect: Dialect, raw: bytes, limits: Limits, hold: Callable[[int], None] | None
+    ) -> None:
+        self._headers = headers
+        self._dialect = dialect
+        self._limits = limits
+        self._hold = hold
+        self._withheld: Exception | None = None
+        self._raw = raw
+        self._encoding: str = headers.get("content-encoding", "")
+        self.parsed: dict[str, Any] | None = None  # the fields, if anyone has asked for them
+        self._encode: Encoder | None = None
+        self._snapshot = b"{}"
+        self._edited = False
+        self._received = bool(raw)
+
+    def fields(self) -> dict[str, Any]:
+        if self.parsed is None:
+            raw = self._inflated()
+            self.parsed, self._snapshot, self._encode = self._parse(raw) if raw else ({}, b"{}", None)
+        return self.parsed
+
+    def has_fields(self) -> bool:
+        if self.parsed is None:
+            self.fields()
+        return self._encode is not None
+
+    def replace_fields(self, fields: dict[str, Any]) -> None:
+        if not self.has_fields():
+            self._encode, self._snapshot = dump_json, b""
+            if self._received:
+                self._headers["content-type"] = "application/json"
+        self.parsed = fields
+
+    def current_bytes(self) -> bytes:
+        """The bytes, inflated, with the edits made so far."""
+        self._apply_edits()
+        return self._inflated()
+
+    def replace_bytes(self, raw: bytes) -> None:
+        if raw != self.current_bytes():
+            self._raw, self.parsed, self._encode, self._edited = raw, None, None, True
+
+    def edited_bytes(self) -> bytes | None:
+        """The uncompressed bytes to send instead of those that came, or None if nothing changed."""
+        self._apply_edits()
+        return self._raw if self._edited else None
+
+    def has_lost_edits(self) -> bool:
+        """Whether a plugin put fields into a body that cannot take any, or edited one that is not here."""
+        if self.parsed and self._encode is None:
+            return True
+        return not self._received and self.edited_bytes() is not None
+
+    def receive(self, raw: bytes) -> None:
+        """The whole body has come. Hooks that looked earlier saw none, and that must not stick."""
+        self._raw, self.parsed, self._encode, self._snapshot = raw, None, None, b"{}"
+        self._edited, self._received = False, True
+
+    def withhold(self, reason: Exception) -> None:
+        """The body exists but will not be sent to us, so whoever asks for it gets `reason` raised."""
+        self._withheld = reason
+
+    def discard(self) -> None:
+        """Frees the body's memory, once no hook is left to read it."""
+        self._raw, self.parsed = b"", None
+
+    @abstractmethod
+    def check_size(self, size: int) -> None:
+        """Raises `Reject` if a body of `size` bytes is past its limit."""
+
+    @abstractmethod
+    def read_error(self, problem: str, status: int = 400) -> Reject:
+        """The error for a body that cannot be read. `status` applies if that is the client's fault."""
+
+    @abstractmethod
+    def _parse(self, raw: bytes) -> Parsed: ...
+
+    def _apply_edits(self) -> None:
+        if self.parsed is not None and self._encode is not None:
+            try:
+                current = dump_json(self.parsed)
+            except TypeError as error:
+                raise Fault(500, f"A plugin left a body that is not JSON: {error}.", code="internal_error") from None
+            if current != self._snapshot:
+                current = for_keeping(current)
+                self._raw = current if self._encode is dump_json else self._encode(self.parsed)
+                self._snapshot, self._edited = current, True
+
+    def _inflated(self) -> bytes:
+        if self._withheld is not None:
+            raise self._withheld
+        if self._encoding and self._raw and not self._edited:
+            if is_compressed(self._encoding):
+                self._raw = self._inflate()
+            self._encoding = ""
+        return self._raw
+
+    def _inflate(self) -> bytes:
+        pieces, size = [], 0
+        try:
+            inflater = Inflater(self._encoding)
+        except CompressionError as error:
+            raise self.read_error(str(error), 415) from None
+        try:
+            for piece in inflater.feed(self._raw):
+                size += len(piece)
+                self.check_size(size)
+                if self._hold:
+                    self._hold(len(piece))
+                pieces.append(piece)
+            inflater.end()
+        except CompressionError as error:
+            raise self.read_error(str(error)) from None
+        return b"".join(pieces)

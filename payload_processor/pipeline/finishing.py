@@ -1,0 +1,53 @@
+"""Calling `on_finish`, which can no longer affect the request, and may outlive it."""
+
+import asyncio
+from collections.abc import Awaitable
+from inspect import isawaitable
+from typing import Any, Protocol
+
+from payload_processor.api.state import Outcome
+from payload_processor.pipeline.hook_caller import HookCaller, settled
+from payload_processor.pipeline.pipeline import Pipeline
+from payload_processor.pipeline.plugin import Step
+from payload_processor.pipeline.runtime import Runtime
+from payload_processor.pipeline.served import ServedState
+
+_background: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
+
+
+class Finished(Protocol):
+    """The part of an `Exchange` that is of use once it is over."""
+
+    runtime: Runtime
+    pipeline: Pipeline
+    state: ServedState
+    hooks: HookCaller
+
+    def lost_change(self, target: str, reason: str = ...) -> None: ...
+
+
+def notify(exchange: Finished, step: Step, outcome: Outcome) -> None:
+    try:
+        result = step.method(exchange.state, outcome)
+    except (Exception, asyncio.CancelledError, SystemExit) as error:
+        exchange.hooks.failed(step, error)
+        return
+    if result is not None and isawaitable(result):
+        # In a task of its own, since the request's may be the thing that was cancelled.
+        exchange.pipeline.acquire()
+        task = asyncio.get_running_loop().create_task(_await_observer(exchange, step, result))
+        _background.add(task)
+        task.add_done_callback(_background.discard)
+
+
+async def _await_observer(exchange: Finished, step: Step, pending: Awaitable[Any]) -> None:
+    sent = dict(exchange.state.metadata)
+    try:
+        async with asyncio.timeout(exchange.runtime.limits.hook_timeout):
+            await settled(pending)
+        if exchange.state.metadata != sent:
+            exchange.lost_change("metadata", "an async on_finish runs after the last reply to Envoy")
+    except (Exception, SystemExit) as error:
+        exchange.hooks.failed(step, error)
+    finally:
+        exchange.pipeline.release()

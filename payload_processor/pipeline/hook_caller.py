@@ -1,0 +1,149 @@
+"""Calling the hooks of one request: timing them, bounding them, and turning their bugs into safe errors."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
+from inspect import isawaitable
+from time import perf_counter
+from typing import Any
+
+from payload_processor.api.errors import Answer, Fault, Reject
+from payload_processor.api.state import CycleState
+from payload_processor.pipeline.plugin import BODY, HEADERS, POST, PRE, REQUEST, HookMisuse, Step
+from payload_processor.pipeline.runtime import Runtime, Trace
+from payload_processor.pipeline.served import ServedRequest, ServedResponse
+
+log = logging.getLogger(__name__)
+_EDIT_IN_PLACE = (PRE, REQUEST, HEADERS, BODY, POST)
+
+
+def internal_error() -> Fault:
+    return Fault(500, "The gateway failed to process this request.", code="internal_error")
+
+
+class Pending:
+    """A call that has not finished. It has a type of its own, so that no result of a hook is mistaken for one."""
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Coroutine[Any, Any, Any]) -> None:
+        self._call = call
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._call.__await__()
+
+
+class HookCaller:
+    """Serves one request. A call raises only `Reject` and `Answer`, and suspends only if the hook does."""
+
+    __slots__ = ("_runtime", "_state", "_trace", "deadline")
+
+    def __init__(self, runtime: Runtime, state: CycleState, trace: Trace | None) -> None:
+        self._runtime = runtime
+        self._state = state
+        self._trace = trace
+        self.deadline = state.started_at + runtime.limits.hook_timeout
+
+    def renew_deadline(self) -> None:
+        """All hooks that answer one Envoy message share one `--hook-timeout`."""
+        self.deadline = perf_counter() + self._runtime.limits.hook_timeout
+
+    async def call(self, step: Step, *arguments: Any) -> Any:
+        result = self.start(step, arguments)
+        return await result if type(result) is Pending else result
+
+    def start(self, step: Step, arguments: tuple[Any, ...]) -> Any:
+        """As `call`, for the hot paths: gives the hook's result, or a `Pending` to await for it."""
+        if self._trace:
+            self._trace.before_hook(step, arguments)
+        started = perf_counter()
+        try:
+            result = step.method(self._state, *arguments)
+        except BaseException as error:
+            raise self._raised(step, started, error) from None
+        if result is None or type(result) is list:  # what nearly every call gives
+            ended = perf_counter()
+            if step.seconds is not None and not self._trace and ended <= self.deadline:
+                step.seconds.observe(ended - started)
+                return result
+        elif isawaitable(result):
+            return Pending(self._finish(step, started, arguments, result))
+        return self._returned(step, started, arguments, result)
+
+    def failed(self, step: Step, error: BaseException) -> Fault:
+        """Logs and counts a plugin's bug. The result tells the client nothing about it."""
+        self._runtime.metrics.plugin_errors.labels(step.plugin.name, step.hook).inc()
+        where = {"plugin": step.plugin.name, "hook": step.hook, "request_id": self._state.request_id[:128]}
+        if isinstance(error, HookMisuse):
+            log.error("a plugin failed: %s", error, extra=where)
+        else:
+            log.error("a plugin failed", extra=where, exc_info=error)
+        return internal_error()
+
+    async def _finish(self, step: Step, started: float, arguments: tuple[Any, ...], pending: Awaitable[Any]) -> Any:
+        try:
+            result = await self._wait(step, pending)
+        except BaseException as error:
+            raise self._raised(step, started, error) from None
+        return self._returned(step, started, arguments, result)
+
+    async def _wait(self, step: Step, pending: Awaitable[Any]) -> Any:
+        if asyncio.current_task() is None:
+            await asyncio.sleep(0)  # a transport that calls us outside a task moves us into one here
+        timer = asyncio.timeout(self.deadline - perf_counter())
+        try:
+            async with timer:
+                return await settled(pending)
+        except TimeoutError:
+            if timer.expired():
+                raise self._timed_out(step) from None
+            raise
+
+    def _returned(self, step: Step, started: float, arguments: tuple[Any, ...], result: Any) -> Any:
+        ended = perf_counter()
+        if step.seconds is not None:
+            step.seconds.observe(ended - started)
+        if self._trace:
+            self._trace.after_hook(step, result, None)
+        if ended > self.deadline:
+            raise self._timed_out(step)
+        if result is not None:
+            self._check_result(step, arguments[0], result)
+        return result
+
+    def _check_result(self, step: Step, message: ServedRequest | ServedResponse, result: Any) -> None:
+        """Ignoring these would let a request past a plugin whose author meant to stop or change it."""
+        if isinstance(result, Reject | Answer):
+            raise result
+        is_meant_as_edit = step.hook in _EDIT_IN_PLACE and isinstance(result, dict | Generator | AsyncGenerator)
+        if is_meant_as_edit and result is not message.content.parsed:
+            raise self.failed(step, HookMisuse(f"{step.hook} must edit in place, and return nothing"))
+
+    def _raised(self, step: Step, started: float, error: BaseException) -> BaseException:
+        if step.seconds is not None:
+            step.seconds.observe(perf_counter() - started)
+        if self._trace:
+            self._trace.after_hook(step, None, error)
+        if isinstance(error, Reject | Answer | GeneratorExit | KeyboardInterrupt) or _is_cancellation(error):
+            return error
+        return self.failed(step, error)
+
+    def _timed_out(self, step: Step) -> Fault:
+        limit = self._runtime.limits.hook_timeout
+        self._runtime.metrics.plugin_errors.labels(step.plugin.name, step.hook).inc()
+        log.error("hooks ran past --hook-timeout", extra={"plugin": step.plugin.name, "hook": step.hook})
+        return Fault(504, f"The gateway's plugins took longer than --hook-timeout ({limit:g}s).", code="hook_timeout")
+
+
+async def settled(pending: Awaitable[Any]) -> Any:
+    """Awaits until there is a result. An `async` wrapper may hand back its guard's call without awaiting it."""
+    result = await pending
+    while result is not None and isawaitable(result):
+        result = await result
+    return result
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    """Whether our own task is being cancelled, rather than a plugin having awaited something that was."""
+    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
+    return task is not None and task.cancelling() > 0

@@ -1,0 +1,75 @@
+"""The pipeline's side of the objects that plugins get.
+
+Each subclass adds what the pipeline needs and plugins must not rely on, so the public classes stay small.
+"""
+
+from collections.abc import Callable
+from typing import Self
+
+from payload_processor.api.dialect import Dialect
+from payload_processor.api.headers import Headers
+from payload_processor.api.limits import Limits
+from payload_processor.api.request import InferenceRequest, RequestBody
+from payload_processor.api.response import InferenceResponse, ResponseBody
+from payload_processor.api.state import CycleState
+
+
+class TrackedHeaders(Headers):
+    """Headers that came from Envoy, which must be told what has changed in them."""
+
+    __slots__ = ()
+
+    @classmethod
+    def from_unique(cls, values: dict[str, str]) -> Self:
+        """Takes over a dict whose names are in lower case already."""
+        headers = cls()
+        headers._values = values
+        return headers
+
+    @classmethod
+    def adopt(cls, headers: Headers) -> Self:
+        """`headers` with their changes, also if a plugin made them itself."""
+        return headers if isinstance(headers, cls) else cls._copy_of(headers)
+
+    def has_changes(self) -> bool:
+        return bool(self._changed)
+
+    def take_changes(self) -> dict[str, list[str]]:
+        """The headers changed since the last call. A removed one has no values."""
+        changed, self._changed = self._changed, {}
+        return {name: self.get_all(name) for name in changed} if changed else {}
+
+
+class ServedRequest(InferenceRequest):
+    """`content` is the `Body` behind `body` and `raw`. `tracked_headers` is `headers`."""
+
+    __slots__ = ("content", "tracked_headers")
+
+    def __init__(self, headers: TrackedHeaders, dialect: Dialect, limits: Limits, hold: Callable[[int], None]) -> None:
+        self.dialect = dialect
+        self.tracked_headers = self._headers = headers
+        self.content = self._content = RequestBody(headers, dialect, b"", limits, hold)
+
+    @property
+    def parsed_model(self) -> str:
+        """The model if the body is parsed already: a label is not worth parsing a body for."""
+        return self.model if self.content.parsed else ""
+
+
+class ServedResponse(InferenceResponse):
+    """`content` is the `Body` behind `body` and `raw`. `tracked_headers` is `headers`."""
+
+    __slots__ = ("content", "tracked_headers")
+
+    def __init__(self, headers: TrackedHeaders, dialect: Dialect, limits: Limits, hold: Callable[[int], None]) -> None:
+        self.dialect = dialect
+        self.tracked_headers = self._headers = headers
+        self.content = self._content = ResponseBody(headers, dialect, b"", limits, hold)
+
+
+class ServedState(CycleState):
+    __slots__ = ()
+
+    @property
+    def asked_for_usage(self) -> bool:
+        return self._wants_usage
