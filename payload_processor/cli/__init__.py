@@ -12,6 +12,7 @@ from payload_processor.api.limits import Limits
 from payload_processor.cli.flags import add_flags, add_go_flags, ignored_go_flags, read_settings
 from payload_processor.config.document import ConfigError, suggest
 from payload_processor.observability.logs import configure_logging
+from payload_processor.observability.output import queue_output
 from payload_processor.pipeline.pipeline import StartError
 from payload_processor.server.envoy.bootstrap import Gateway
 from payload_processor.server.settings import Settings, SettingsError
@@ -86,6 +87,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         settings = read_settings(arguments)
         is_service = arguments.command in ("serve", "run")
+        if is_service:
+            queue_output()
         configure_logging(_log_level(settings.v), settings.log_format if is_service else "text")
         if ignored := ignored_go_flags(arguments):
             log.info("ignoring flags that only the Go processor has", extra={"flags": ignored})

@@ -13,6 +13,7 @@ from contextlib import suppress
 import uvloop
 
 from payload_processor.cli.flags import given_values
+from payload_processor.observability.output import drain_output
 from payload_processor.server.envoy.bootstrap import Gateway
 from payload_processor.server.gateway import running_gateway
 from payload_processor.server.service import serving
@@ -69,6 +70,7 @@ def _insist_on_exit(status: int) -> None:
 
     def leave() -> None:
         log.warning("exiting without the threads or tasks that plugins left running")
+        drain_output()
         os._exit(status)
 
     timer = threading.Timer(EXIT_SECONDS, leave)

@@ -10,6 +10,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, GCCollector, Metric, PlatformCollector, ProcessCollector
 
 from payload_processor.api.context import Series
+from payload_processor.observability.output import DroppedLines
 from payload_processor.observability.series import Counter, Gauge, Histogram
 
 OTHER = "other"
@@ -152,3 +153,4 @@ class ServiceMetrics:
 def add_process_metrics(registry: CollectorRegistry) -> None:
     for collector in (ProcessCollector, PlatformCollector, GCCollector):
         collector(registry=registry)
+    registry.register(DroppedLines())

@@ -110,3 +110,14 @@ class NativeHeap:
             mallinfo2 = ctypes.CDLL(None).mallinfo2
             mallinfo2.restype = self._Info
             request.headers["x-heap"] = str(mallinfo2().in_use)
+
+
+class Chatty:
+    """Writes a mebibyte to each of standard output and the log."""
+
+    def __init__(self, context):
+        self._log = context.logger
+
+    def process_request(self, state, request):
+        print("x" * 2**20)
+        self._log.warning("x" * 2**20)

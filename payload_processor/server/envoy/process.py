@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from payload_processor.observability.output import shared_output
 from payload_processor.server.cores import usable_cores
 from payload_processor.server.settings import SettingsError, address
 from payload_processor.server.workers.signals import die_with_parent
@@ -65,21 +66,25 @@ async def running_envoy(
 ) -> AsyncIterator[subprocess.Popen[bytes]]:
     file = directory / "envoy.json"
     file.write_text(json.dumps(config))
-    process = subprocess.Popen(  # noqa: ASYNC220
-        [binary, "--config-path", file, "--disable-hot-restart", "-l", "error", "--concurrency", str(usable_cores())],
-        stdin=subprocess.DEVNULL,
-        start_new_session=True,  # Ctrl-C is ours to act on
-        preexec_fn=die_with_parent,
-    )
-    try:
-        await _until_listening(process, host, port)
-        yield process
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            await asyncio.to_thread(process.wait, STOP_SECONDS)
-        process.kill()
-        process.wait()
+    options = ["--disable-hot-restart", "-l", "error", "--concurrency", str(usable_cores())]
+    with shared_output() as (stdout, stderr):
+        process = subprocess.Popen(  # noqa: ASYNC220
+            [binary, "--config-path", file, *options],
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,  # Ctrl-C is ours to act on
+            preexec_fn=die_with_parent,
+        )
+        try:
+            await _until_listening(process, host, port)
+            yield process
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(process.wait, STOP_SECONDS)
+            process.kill()
+            process.wait()
 
 
 async def _until_listening(process: subprocess.Popen[bytes], host: str, port: int) -> None:

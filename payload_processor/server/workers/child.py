@@ -11,6 +11,7 @@ import uvloop
 from payload_processor.api.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.observability.logs import configure_logging
+from payload_processor.observability.output import queue_output
 from payload_processor.server.settings import Settings
 from payload_processor.server.transports.tls import TlsMaterial
 from payload_processor.server.workers.channel import answer_calls
@@ -50,6 +51,7 @@ async def _serve(connection: socket.socket) -> None:
 
 if __name__ == "__main__":
     die_with_parent()
+    queue_output()
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     channel = socket.socket(fileno=int(sys.argv[1]))
