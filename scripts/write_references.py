@@ -12,6 +12,7 @@ from payload_processor.cli.describe import hooks_of, parameter_rows
 from payload_processor.cli.flags import GO_ONLY_FLAGS, flag_fields, flag_name
 from payload_processor.config.registry import find_type, registered
 from payload_processor.server.envoy.bootstrap import Gateway
+from payload_processor.server.envoy.options import EnvoyOptions
 from payload_processor.server.settings import Settings
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -75,6 +76,9 @@ def flag_reference() -> Iterator[str]:
     )
     yield from section("Limits, for those commands and for test", "serve", map(flag_name, flag_fields(Limits)))
     yield from section("run and envoy-config only", "run", map(flag_name, flag_fields(Gateway)))
+    yield from section("envoy-config only", "envoy-config", ["--envoy-options", "--output"])
+    yield "The file of `--envoy-options` is YAML or JSON. The paths in it are those that Envoy will see."
+    yield parameter_table(parameter_rows(EnvoyOptions))
     yield from section("demo", "demo", ["--keep", "--port"])
     yield from section("test", "test", ["--config-file", "--explain", "--junit"])
 

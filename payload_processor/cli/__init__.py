@@ -25,7 +25,7 @@ COMMANDS = {
     "demo": ("demo:demo", "send requests through Envoy to a stand-in backend, and show what each side saw"),
     "check": ("check:check", "validate a config, and print each profile's chain"),
     "test": ("run_cases:run_cases", "run YAML test cases against a config, offline"),
-    "envoy-config": ("describe:envoy_config", "print the Envoy config that fits these flags"),
+    "envoy-config": ("envoy_config:envoy_config", "print the Envoy config that fits these flags"),
     "plugins": ("describe:plugins", "list the plugin types, or show one with its parameters"),
     "schema": ("describe:schema", "print the config's JSON Schema"),
 }
@@ -48,6 +48,9 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     for name in ("serve", "run", "check", "envoy-config"):
         add_flags(commands[name], Settings, Limits)
         add_go_flags(commands[name])
+    printer = commands["envoy-config"]
+    printer.add_argument("--envoy-options", metavar="PATH", help="a file with more routes, filters, ports and TLS")
+    printer.add_argument("--output", metavar="PATH", help="write the config to this file instead of printing it")
     commands["demo"].add_argument("--keep", action="store_true", help="leave the gateway up until Ctrl-C")
     commands["demo"].add_argument("--port", help="port that clients connect to (default a free one)")
     commands["plugins"].add_argument("type", nargs="?", metavar="TYPE")

@@ -1,4 +1,4 @@
-"""`envoy-config`, `plugins` and `schema`."""
+"""`plugins` and `schema`."""
 
 import argparse
 import inspect
@@ -8,28 +8,14 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
 from pydantic import BaseModel
 
-from payload_processor.cli.flags import given_values
-from payload_processor.config.loader import load_pipeline, read_config
 from payload_processor.config.registry import PluginType, UnusableType, find_type, registered
 from payload_processor.config.schema import config_schema
 from payload_processor.pipeline.plugin import ENCODE, HOOKS
-from payload_processor.pipeline.runtime import Runtime
-from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
 from payload_processor.server.settings import Settings, SettingsError
 
 Json = dict[str, Any]
-
-
-def envoy_config(arguments: argparse.Namespace, settings: Settings) -> int:
-    document = read_config(settings.config_file, settings.config_text)
-    upstreams = load_pipeline(document, Runtime(settings.limits, offline=True), placeholder_secrets=True).upstreams
-    config = bootstrap(settings, Gateway(**given_values(arguments, Gateway)), upstreams)
-    # Through JSON, so that shared objects do not become YAML anchors.
-    print(yaml.safe_dump(json.loads(json.dumps(config)), sort_keys=False, width=200), end="")
-    return 0
 
 
 def schema(arguments: argparse.Namespace, settings: Settings) -> int:

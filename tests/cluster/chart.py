@@ -1,12 +1,14 @@
 """Rendering and installing the Helm chart."""
 
 import json
+import re
 from dataclasses import dataclass
 
 import yaml
 
 from tests.cluster.control_plane import run, tool
 from tests.support import ROOT, free_port
+from tests.support.gateway import COMMAND
 
 CHART = ROOT / "deploy/k8s/payload-processor"
 EXAMPLES = ROOT / "deploy/k8s/examples"
@@ -41,9 +43,13 @@ class Manifest(list):
         source = next(found for found in self.pod["volumes"] if found["name"] == volume)
         return self.one("ConfigMap", source["configMap"]["name"])["data"]
 
-    @property
-    def bootstrap(self):
-        return yaml.safe_load(self.files("envoy-config")["envoy.yaml"])
+    def bootstrap(self, folder):
+        """The sidecar's Envoy config, as its init container writes it."""
+        for name, text in {**self.files(), **self.files("envoy-config")}.items():
+            (folder / name).write_text(text)
+        words = self.container("envoy-config")["args"]
+        run(*COMMAND, *(re.sub(r"(?<![^=])(/config|/etc/envoy|/run/envoy)(?=/)", str(folder), word) for word in words))
+        return json.loads((folder / "envoy.json").read_text())
 
 
 def merged(*layers):

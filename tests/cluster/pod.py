@@ -53,7 +53,7 @@ class Pod:
                 (folder / "..data_tmp").replace(folder / "..data")
 
     def start(self):
-        """Each container starts once the one before it passes its probe. One without an image is not ours."""
+        """Each container starts once the one before it is done or ready. One without an image is not ours."""
         for container in self._containers:
             if "image" in container:
                 self._start(container)
@@ -72,7 +72,11 @@ class Pod:
             **{entry["name"]: self.moved(entry.get("value", "pod")) for entry in container.get("env", ())},
         }
         command = [*program, *map(self.moved, container["args"])]
-        process = self.processes[name] = Process(command, self.root / f"{name}.log", env)
+        process = Process(command, self.root / f"{name}.log", env)
+        if container in self._spec.get("initContainers", ()) and "restartPolicy" not in container:
+            assert process.popen.wait(100) == 0, process.log
+            return
+        self.processes[name] = process
         probe = "startupProbe" if "startupProbe" in container else "readinessProbe"
         wait_for(lambda: process.popen.poll() is not None or self.passes(name, probe), f"{name}'s {probe}")
         assert process.popen.poll() is None, process.log

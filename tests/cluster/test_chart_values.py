@@ -3,6 +3,7 @@
 import json
 import ssl
 import tomllib
+from collections import defaultdict
 
 import pytest
 import yaml
@@ -125,13 +126,13 @@ def test_the_earlier_list_of_plugins_loads(tmp_path):
 
 
 @pytest.mark.parametrize("where", ["customConfig", "flags"])
-def test_a_config_given_as_text_stays_as_written_and_gets_its_routes(where):
+def test_a_config_given_as_text_stays_as_written_and_gets_its_routes(where, tmp_path):
     text = "x-b: &b {provider: openai}  # shared\r\nplugins:\r\n- type: translate\r\n"
     text += "  parameters: {backends: [{<<: *b, name: z}]}\r\n"
     given = {"customConfig": "\ufeff" + text} if where == "customConfig" else {"flags": {"config-text": text}}
     manifest = render(values("sidecar", {"payloadProcessor": given}))
     assert manifest.files()["custom-ipp-config.yaml"] == text
-    assert manifest.bootstrap["static_resources"]["clusters"][1]["name"] == "backend.z"
+    assert manifest.bootstrap(tmp_path)["static_resources"]["clusters"][1]["name"] == "backend.z"
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.values.yaml")), ids=lambda file: file.name)
@@ -158,31 +159,50 @@ def test_every_provider_is_compared():
     assert {backend["provider"] for backend in BACKENDS} == set(PROJECT["entry-points"]["payload_processor.providers"])
 
 
-@pytest.mark.parametrize(
-    ("given", "upstream"),
-    [
-        ({}, "https://models.test/team/v1/"),
-        (flags(workers=3, max_request_bytes=200_000_000, hook_timeout="1m30s"), "vllm:8000"),
-        (flags(max_response_bytes="1Gi"), "http://vllm/v1"),
-        ({}, ""),
-    ],
-)
-def test_the_sidecars_envoy_is_the_one_that_run_starts(given, upstream, tmp_path):
+@pytest.mark.parametrize("given", [{}, flags(max_request_bytes=200_000_000, hook_timeout="1m30s")])
+def test_istio_gets_the_filter_routes_and_clusters_that_run_has(given, tmp_path):
     """The processor works out the backends' hosts and Envoy's settings here, and the chart must agree."""
     backends = [{"name": f"b{index}", "apiKey": {"env": "KEY"}, **fields} for index, fields in enumerate(BACKENDS)]
-    sidecar = {"upstream": upstream, "trustedCaFile": ssl.get_default_verify_paths().cafile}
-    manifest = render(values("sidecar", given, {"provider": {"sidecar": sidecar}}, plugins=[translate(*backends)]))
-    expected = bootstrap(settings_of(manifest), Gateway(upstream=upstream), pipeline_of(manifest, tmp_path).upstreams)
-    expected = json.loads(json.dumps(expected).replace("no --upstream", "no upstream"))
-    assert connection_manager(manifest.bootstrap) == connection_manager(expected)
-    assert manifest.bootstrap["static_resources"]["clusters"] == expected["static_resources"]["clusters"]
+    istio = {"provider": {"istio": {"trustedCaFile": ssl.get_default_verify_paths().cafile}}}
+    manifest = render(values("istio", given, istio, plugins=[translate(*backends)]))
+    expected = bootstrap(settings_of(manifest), Gateway(), pipeline_of(manifest, tmp_path).upstreams)
+    patches = defaultdict(list)
+    for entry in manifest.one("EnvoyFilter")["spec"]["configPatches"]:
+        patches[entry["applyTo"]].append(entry["patch"]["value"])
+    (host,) = connection_manager(expected)["route_config"]["virtual_hosts"]
+    assert patches["CLUSTER"] == expected["static_resources"]["clusters"][1:]
+    assert patches["HTTP_ROUTE"][:0:-1] == host["routes"][: len(backends)]
+    assert patches["VIRTUAL_HOST"][0]["request_body_buffer_limit"] == host["request_body_buffer_limit"]
+    ours, theirs = ext_proc_filter(expected), patches["HTTP_FILTER"][0]["typed_config"]
+    assert ours["grpc_service"].pop("envoy_grpc") != theirs["grpc_service"].pop("envoy_grpc")
+    assert ours == theirs
 
 
-def test_istio_gets_the_sidecars_filter():
-    istio = filter_patch(render(values("istio")))["patch"]["value"]["typed_config"]
-    sidecar = ext_proc_filter(render(values("sidecar")).bootstrap)
-    assert istio["grpc_service"].pop("envoy_grpc") != sidecar["grpc_service"].pop("envoy_grpc")
-    assert istio == sidecar
+def test_the_sidecars_envoy_is_the_one_that_run_starts(tmp_path):
+    given = flags(workers=3, max_response_bytes="1Gi", hook_timeout="1m30s")
+    sidecar = {"upstream": "https://models.test/team/v1/", "trustedCaFile": ssl.get_default_verify_paths().cafile}
+    manifest = render(values("sidecar", given, {"provider": {"sidecar": sidecar}}, plugins=[OPENAI]))
+    upstreams = pipeline_of(manifest, tmp_path).upstreams
+    expected = bootstrap(settings_of(manifest), Gateway(upstream=sidecar["upstream"]), upstreams)
+    written = manifest.bootstrap(tmp_path)
+    assert connection_manager(written) == connection_manager(expected)
+    assert written["static_resources"]["clusters"] == expected["static_resources"]["clusters"]
+
+
+def test_the_sidecars_envoy_takes_the_providers_values(tmp_path):
+    sidecar = {"port": 80, "healthPort": 81, "adminPort": 82, "extraClusters": [{"name": "authz"}]}
+    provider = {"bodyMode": "full-duplex", "messageTimeout": "1m", "sidecar": sidecar}
+    written = render(values("sidecar", {"provider": provider})).bootstrap(tmp_path)
+    places = [found["address"] for found in (*written["static_resources"]["listeners"], written["admin"])]
+    assert [tuple(place["socket_address"].values()) for place in places] == [
+        ("0.0.0.0", 80),
+        ("0.0.0.0", 81),
+        ("127.0.0.1", 82),
+    ]
+    assert written["static_resources"]["clusters"][-1] == {"name": "authz"}
+    ext_proc = ext_proc_filter(written)
+    assert ext_proc["message_timeout"] == "60s"
+    assert ext_proc["processing_mode"]["response_body_mode"] == "FULL_DUPLEX_STREAMED"
 
 
 @pytest.mark.parametrize(
@@ -255,6 +275,7 @@ def with_backend(provider_name, **backend):
         (with_backend("sidecar", provider="azure"), 'the backend "b" needs a url'),
         (with_backend("sidecar", provider="bedrock"), "or options.region"),
         (with_backend("sidecar", url="https://me:hunter2@models.test"), "with no password"),
+        (values("sidecar", {"provider": {"sidecar": {"upstream": "ftp://models"}}}), "provider.sidecar.upstream"),
         (with_backend("envoy-gateway", url="https://10.0.0.1"), "needs a host name"),
         (values("istio", plugins=[OPENAI, translate({"name": "openai", "provider": "cohere"})]), "different hosts"),
         (values("istio", placed("INSERT_FIRST"), plugins=[OPENAI]), "authentication"),

@@ -30,7 +30,7 @@ EVERY_OPTION = {
     },
     "provider": {
         "bodyMode": "full-duplex",
-        "sidecar": {"serviceAnnotations": {"internal": "true"}},
+        "sidecar": {"serviceAnnotations": {"internal": "true"}, "tls": {"secretName": "gateway"}},
         "envoyGateway": {"hostnames": ["llm.example.com"], "catchAllRoute": True},
     },
     "networkPolicy": {"metrics": [{"namespaceSelector": {"matchLabels": {"name": "monitoring"}}}]},

@@ -4,6 +4,7 @@ import json
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import openai
@@ -194,6 +195,32 @@ def test_without_an_upstream_large_requests_pass_and_others_get_a_reason(release
         assert http.post(PATH, json=chat("x" * 3 * 2**20, model="gpt-5")).status_code == 200
         unclaimed = http.post(PATH, json=chat())
     assert (unclaimed.status_code, unclaimed.json()["error"]["code"]) == (404, "no_route")
+
+
+def test_the_port_serves_a_secrets_certificate_and_follows_its_renewal(release, backend, tmp_path):
+    def issue(name):
+        certificate, key = write_certificate(tmp_path, name)
+        secret.update({"tls.crt": certificate.read_text(), "tls.key": key.read_text()})
+        return ssl.create_default_context(cafile=certificate)
+
+    def protocol(trust, http2=False):
+        with httpx.Client(verify=trust, http2=http2, trust_env=False) as http, suppress(httpx.ConnectError):
+            return http.post(f"https://127.0.0.1:{pod.port('http')}{PATH}", json=chat()).raise_for_status().http_version
+
+    secret = {}
+    first = issue("first")
+    sidecar = {"upstream": backend.url, "tls": {"secretName": "gateway"}}
+    given = values("sidecar", on_loopback(), {"provider": {"sidecar": sidecar}}, plugins=[{"type": "token-usage"}])
+    release.manifest = render(given)
+    backend.script = BackendReply.saying("hello", stream=False)
+    with Pod(release, {"gateway": secret}) as pod:
+        assert (protocol(first), protocol(first, http2=True)) == ("HTTP/1.1", "HTTP/2")
+        with client_of(pod) as plain, pytest.raises(httpx.TransportError):
+            plain.post(PATH, json=chat())
+        second = issue("second")
+        assert protocol(second) is None
+        pod.sync_volumes()
+        wait_for(lambda: protocol(second), "the new certificate")
 
 
 def test_a_terminating_pod_takes_requests_and_finishes_its_streams(release, backend):

@@ -87,6 +87,9 @@ provider:
     port: 8080
     healthPort: 8081
     adminPort: 9901  # on loopback
+    tls:
+      # A Secret with tls.crt and tls.key. `port` then takes only TLS, and a renewal needs no restart.
+      secretName: ""
     serviceType: ClusterIP
     serviceAnnotations: {}
     # Where requests go that no `translate` backend claims: the first route that matches, or else `upstream`.

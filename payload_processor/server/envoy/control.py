@@ -15,7 +15,9 @@ from urllib.parse import quote, urlsplit
 
 from payload_processor.api.translation import Upstream
 from payload_processor.observability.logs import logs_json
-from payload_processor.server.envoy.bootstrap import Gateway, Json, bootstrap, with_scheme
+from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
+from payload_processor.server.envoy.clusters import with_scheme
+from payload_processor.server.envoy.options import Json
 from payload_processor.server.settings import Settings, SettingsError
 from payload_processor.server.workers.reload import ROUTING_SECONDS
 

@@ -1,12 +1,24 @@
-{{/* Pieces of Envoy config for the sidecar and Istio. They follow what `payload-processor envoy-config` prints. */}}
+{{/* Pieces of Envoy config for Istio. They follow what `payload-processor envoy-config` prints. */}}
+
+{{- define "payload-processor.processingMode" -}}
+{{- $events := .Values.provider.supportedEvents }}
+{{- $duplex := eq .Values.provider.bodyMode "full-duplex" }}
+{{- $duplexRequest := and $duplex $events.requestBody }}
+{{- $duplexResponse := and $duplex $events.responseBody -}}
+request_header_mode: {{ ternary "SEND" "SKIP" $events.requestHeaders }}
+request_body_mode: {{ ternary (ternary "FULL_DUPLEX_STREAMED" "BUFFERED" $duplex) "NONE" $events.requestBody }}
+{{- /* Envoy refuses full duplex without trailers. */}}
+request_trailer_mode: {{ or $events.requestTrailers $duplexRequest | ternary "SEND" "SKIP" }}
+response_header_mode: {{ ternary "SEND" "SKIP" $events.responseHeaders }}
+response_body_mode: {{ ternary "FULL_DUPLEX_STREAMED" "NONE" $duplexResponse }}
+{{- if $duplexResponse }}
+response_trailer_mode: SEND
+{{- end }}
+{{- end }}
 
 {{/* From `root` and the name of the processor's `cluster`. */}}
 {{- define "payload-processor.extProcFilter" -}}
-{{- $facts := include "payload-processor.facts" .root | fromJson }}
-{{- $events := .root.Values.provider.supportedEvents }}
-{{- $duplex := eq .root.Values.provider.bodyMode "full-duplex" }}
-{{- $duplexRequest := and $duplex $events.requestBody }}
-{{- $duplexResponse := and $duplex $events.responseBody -}}
+{{- $facts := include "payload-processor.facts" .root | fromJson -}}
 "@type": type.googleapis.com/envoy.extensions.filters.http.ext_proc.v3.ExternalProcessor
 grpc_service:
   envoy_grpc:
@@ -20,15 +32,7 @@ grpc_service:
     num_retries: 20
     retry_back_off: {base_interval: 0.025s, max_interval: 0.5s}
 processing_mode:
-  request_header_mode: {{ ternary "SEND" "SKIP" $events.requestHeaders }}
-  request_body_mode: {{ ternary (ternary "FULL_DUPLEX_STREAMED" "BUFFERED" $duplex) "NONE" $events.requestBody }}
-  {{- /* Envoy refuses full duplex without trailers. */}}
-  request_trailer_mode: {{ or $events.requestTrailers $duplexRequest | ternary "SEND" "SKIP" }}
-  response_header_mode: {{ ternary "SEND" "SKIP" $events.responseHeaders }}
-  response_body_mode: {{ ternary "FULL_DUPLEX_STREAMED" "NONE" $duplexResponse }}
-  {{- if $duplexResponse }}
-  response_trailer_mode: SEND
-  {{- end }}
+  {{- include "payload-processor.processingMode" .root | nindent 2 }}
 allow_mode_override: true
 failure_mode_allow: false
 message_timeout: {{ $facts.messageTimeout }}
@@ -74,13 +78,8 @@ transport_socket:
 {{- end }}
 {{- end }}
 
-{{/* The body of a refusal, from its message. */}}
-{{- define "payload-processor.refusalBody" -}}
-inline_string: {{ printf `{"error":{"message":%q,"type":"gateway_error","param":null,"code":"no_route"}}` . | quote }}
-{{- end }}
-
 {{- define "payload-processor.unknownBackend" -}}
-{{ include "payload-processor.refusalBody" "No route leads to the backend in x-gateway-backend." }}
+{"error":{"message":"No route leads to the backend in x-gateway-backend.","type":"gateway_error","param":null,"code":"no_route"}}
 {{- end }}
 
 {{/* A key must reach only its own backend: one route each. A refusal for any other name must follow. */}}

@@ -1,21 +1,52 @@
 {{/* The processor's container. Its volumes' names are long because they may join a pod that is not ours. */}}
 {{- define "payload-processor.container" -}}
-{{- $facts := include "payload-processor.facts" . | fromJson }}
-{{- $values := .Values.payloadProcessor }}
-{{- $image := $values.image }}
-{{- $tag := $image.tag | default .Chart.AppVersion | include "payload-processor.text" -}}
+{{- $facts := include "payload-processor.facts" . | fromJson -}}
 name: payload-processor
-image: {{ print (list $image.registry $image.repository | compact | join "/") (hasPrefix "sha256:" $tag | ternary "@" ":") $tag | quote }}
-imagePullPolicy: {{ $image.pullPolicy }}
 {{- if $facts.sockets }}
 restartPolicy: Always
 {{- end }}
 args:
+{{ include "payload-processor.args" . }}
+ports:
+{{- if not $facts.sockets }}
+- {name: ext-proc, containerPort: {{ $facts.port }}}
+{{- end }}
+- {name: grpc-health, containerPort: {{ $facts.healthPort }}}
+- {name: ipp-metrics, containerPort: {{ $facts.metricsPort }}}
+startupProbe:
+  httpGet: {path: /readyz, port: {{ $facts.metricsPort }}}
+  periodSeconds: 1
+  timeoutSeconds: 3
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ $facts.metricsPort }}}
+  periodSeconds: 5
+  timeoutSeconds: 3
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ $facts.metricsPort }}}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{ include "payload-processor.surroundings" . }}
+{{- end }}
+
+{{- define "payload-processor.args" -}}
+{{- $facts := include "payload-processor.facts" . | fromJson -}}
 - --config-file
 - /config/{{ $facts.configFile }}
 {{- range $name, $value := $facts.flags }}
 - {{ printf "--%s=%s" $name $value | quote }}
 {{- end }}
+{{- end }}
+
+{{/* What a container needs to load the config and its plugins. It ends with the list of mounts. */}}
+{{- define "payload-processor.surroundings" -}}
+{{- $facts := include "payload-processor.facts" . | fromJson }}
+{{- $values := .Values.payloadProcessor }}
+{{- $image := $values.image }}
+{{- $tag := $image.tag | default .Chart.AppVersion | include "payload-processor.text" -}}
+image: {{ print (list $image.registry $image.repository | compact | join "/") (hasPrefix "sha256:" $tag | ternary "@" ":") $tag | quote }}
+imagePullPolicy: {{ $image.pullPolicy }}
 {{- $env := dict }}
 {{- if not $values.multiNamespace }}{{ $_ := set $env "NAMESPACE" .Release.Namespace }}{{ end }}
 {{- if $values.customPlugins.existingConfigMap }}{{ $_ := set $env "PYTHONPATH" "/plugins" }}{{ end }}
@@ -44,26 +75,6 @@ env:
 {{- with $values.envFrom }}
 envFrom: {{ toJson . }}
 {{- end }}
-ports:
-{{- if not $facts.sockets }}
-- {name: ext-proc, containerPort: {{ $facts.port }}}
-{{- end }}
-- {name: grpc-health, containerPort: {{ $facts.healthPort }}}
-- {name: ipp-metrics, containerPort: {{ $facts.metricsPort }}}
-startupProbe:
-  httpGet: {path: /readyz, port: {{ $facts.metricsPort }}}
-  periodSeconds: 1
-  timeoutSeconds: 3
-  failureThreshold: 120
-readinessProbe:
-  httpGet: {path: /readyz, port: {{ $facts.metricsPort }}}
-  periodSeconds: 5
-  timeoutSeconds: 3
-livenessProbe:
-  httpGet: {path: /healthz, port: {{ $facts.metricsPort }}}
-  periodSeconds: 10
-  timeoutSeconds: 5
-  failureThreshold: 6
 resources: {{ toJson $values.resources }}
 securityContext: {{ toJson $values.securityContext }}
 volumeMounts:
@@ -117,41 +128,4 @@ volumeMounts:
 {{- with $values.extraVolumes }}
 {{ toYaml . }}
 {{- end }}
-{{- end }}
-
-{{- define "payload-processor.envoyContainer" -}}
-{{- $facts := include "payload-processor.facts" . | fromJson }}
-{{- $sidecar := .Values.provider.sidecar -}}
-name: envoy
-image: {{ quote $sidecar.image }}
-command: [envoy]
-args: [--config-path, /etc/envoy/envoy.yaml, --concurrency, {{ quote $sidecar.concurrency }}, --disable-hot-restart, --log-level, warn]
-ports:
-- {name: http, containerPort: {{ $sidecar.port }}}
-- {name: envoy-health, containerPort: {{ $sidecar.healthPort }}}
-readinessProbe:
-  httpGet: {path: /readyz, port: {{ $sidecar.healthPort }}}
-  periodSeconds: 2
-  timeoutSeconds: 3
-livenessProbe:
-  tcpSocket: {port: {{ $sidecar.healthPort }}}
-  periodSeconds: 10
-  failureThreshold: 6
-lifecycle:
-  preStop:
-    exec:
-      command: [bash, /etc/envoy/drain.sh, {{ quote $sidecar.adminPort }}, {{ quote $facts.drainDelay }}, {{ quote $facts.gracePeriod }}]
-resources: {{ toJson $sidecar.resources }}
-securityContext: {{ toJson .Values.payloadProcessor.securityContext }}
-volumeMounts:
-- {name: envoy-config, mountPath: /etc/envoy, readOnly: true}
-- {{ include "payload-processor.socketMount" . }}
-{{- with .Values.payloadProcessor.extraVolumeMounts }}
-{{ toYaml . }}
-{{- end }}
-{{- end }}
-
-{{/* Named after its content: Envoy reads it once, so a change must roll the pods. */}}
-{{- define "payload-processor.envoyConfigMap" -}}
-{{ .Values.payloadProcessor.name }}-envoy-{{ include "payload-processor.bootstrap" . | sha256sum | trunc 8 }}
 {{- end }}

@@ -13,8 +13,8 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "payload-processor.metadata" (list . (include "payload-processor.envoyConfigMap" .) .Release.Namespace) }}
 data:
-  envoy.yaml: |
-    {{- include "payload-processor.bootstrap" . | trim | nindent 4 }}
+  options.json: |
+    {{- include "payload-processor.envoyOptions" . | trim | nindent 4 }}
   drain.sh: |
     {{- .Files.Get "files/drain-envoy.sh" | trim | nindent 4 }}
 {{- end }}

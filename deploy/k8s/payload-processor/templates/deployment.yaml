@@ -38,8 +38,9 @@ spec:
         labelSelector:
           matchLabels: {app: {{ quote $facts.name }}}
       {{- if $facts.sockets }}
-      # As a native sidecar, the processor is ready before Envoy starts and is stopped after it.
       initContainers:
+      - {{ include "payload-processor.envoyConfigContainer" . | indent 8 | trim }}
+      # As a native sidecar, the processor is ready before Envoy starts and is stopped after it.
       - {{ include "payload-processor.container" . | indent 8 | trim }}
       containers:
       - {{ include "payload-processor.envoyContainer" . | indent 8 | trim }}
@@ -50,8 +51,7 @@ spec:
       volumes:
       {{- include "payload-processor.volumes" . | nindent 6 }}
       {{- if $facts.sockets }}
-      - name: envoy-config
-        configMap: {name: {{ include "payload-processor.envoyConfigMap" . }}}
+      {{- include "payload-processor.envoyVolumes" . | nindent 6 }}
       {{- end }}
 {{- if .Values.podDisruptionBudget.enabled }}
 ---

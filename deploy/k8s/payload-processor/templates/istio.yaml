@@ -66,7 +66,7 @@ spec:
         direct_response:
           status: 502
           body:
-            {{ include "payload-processor.unknownBackend" . }}
+            inline_string: {{ include "payload-processor.unknownBackend" . | quote }}
         response_headers_to_add:
         - {header: {key: content-type, value: application/json}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
   {{- range include "payload-processor.backendRoutes" $facts.backends | fromYamlArray | reverse }}

@@ -12,7 +12,8 @@ spec:
   {{- if $facts.sockets }}
   type: {{ $provider.sidecar.serviceType }}
   ports:
-  - {name: http, port: {{ $provider.sidecar.port }}, targetPort: http, appProtocol: http}
+  {{- $scheme := ($provider.sidecar.tls).secretName | empty | ternary "http" "https" }}
+  - {name: {{ $scheme }}, port: {{ $provider.sidecar.port }}, targetPort: http, appProtocol: {{ $scheme }}}
   {{- else }}
   type: ClusterIP
   ports:

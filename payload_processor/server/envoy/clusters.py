@@ -1,0 +1,102 @@
+"""Envoy's clusters: the processor's, and one for each URL that requests go to."""
+
+import ipaddress
+import ssl
+from urllib.parse import urlsplit
+
+from payload_processor.server.envoy.options import Json
+from payload_processor.server.settings import Settings, SettingsError
+
+EXTENSIONS = "type.googleapis.com/envoy.extensions."
+PROCESSOR_CLUSTER = "payload_processor"
+# Each open stream takes a slot, and Envoy's default is 1,024.
+_BREAKERS = {
+    "thresholds": [dict.fromkeys(("max_connections", "max_requests", "max_pending_requests", "max_retries"), 100_000)]
+}
+# Envoy resets each call that we end. Past 1,000 queued resets, or 10,000 frames, it would close the connection.
+_FLOOD_LIMITS = dict.fromkeys(("max_outbound_control_frames", "max_outbound_frames"), 1_000_000)
+# Workers that share a port are dealt connections at random, so Envoy needs several, and must keep renewing them.
+_CONNECTIONS_PER_WORKER = 4
+_REQUESTS_PER_CONNECTION = 100
+
+
+def processor_cluster(settings: Settings) -> Json:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.ext_proc_host) or settings.ext_proc_host
+    options: Json = {
+        "@type": EXTENSIONS + "upstreams.http.v3.HttpProtocolOptions",
+        "explicit_http_config": {"http2_protocol_options": _FLOOD_LIMITS},
+    }
+    places = [{"pipe": {"path": str(path)}} for path in settings.worker_sockets] or [
+        own_address(host, settings.grpc_port)
+    ]
+    if settings.shares_port:
+        places *= _CONNECTIONS_PER_WORKER * settings.worker_count
+        options["common_http_protocol_options"] = {"max_requests_per_connection": _REQUESTS_PER_CONNECTION}
+    cluster = _cluster(PROCESSOR_CLUSTER, *places)
+    cluster["typed_extension_protocol_options"] = {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": options}
+    if settings.uses_tls:  # unverified, since the certificate is self-signed and the peer is on this machine
+        cluster["transport_socket"] = _tls({"common_tls_context": {"alpn_protocols": ["h2"]}})
+    return cluster
+
+
+def backend_cluster(name: str, url: str, trusted_ca_file: str) -> Json:
+    parts = urlsplit(with_scheme(url))
+    try:
+        host, port = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        host, port = None, 0
+    if not host or parts.scheme not in ("http", "https") or "@" in parts.netloc:
+        raise SettingsError(f"the URL of {name} must look like http://host:port or https://host, with no password")
+    cluster = _cluster(name, socket_address(host, port))
+    if not _is_ip(host):
+        cluster |= {"type": "STRICT_DNS", "dns_lookup_family": "V4_PREFERRED"}
+    if parts.scheme == "https":
+        identity = {"san_type": "IP_ADDRESS" if _is_ip(host) else "DNS", "matcher": {"exact": host}}
+        authorities = {"filename": trusted_ca_file or _trusted_authorities()}
+        trust = {"trusted_ca": authorities, "match_typed_subject_alt_names": [identity]}
+        context = {"tls_params": {"tls_maximum_protocol_version": "TLSv1_3"}, "validation_context": trust}
+        cluster["transport_socket"] = _tls({"common_tls_context": context} | ({} if _is_ip(host) else {"sni": host}))
+    return cluster
+
+
+def _cluster(name: str, *places: Json) -> Json:
+    endpoints = [{"endpoint": {"address": place}} for place in places]
+    return {
+        "name": name,
+        "connect_timeout": "5s",
+        "circuit_breakers": _BREAKERS,
+        "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": endpoints}]},
+    }
+
+
+def socket_address(host: str, port: int) -> Json:
+    return {"socket_address": {"address": host, "port_value": port}}
+
+
+def own_address(host: str, port: int) -> Json:
+    """An address from `--host`. Envoy resolves no names there."""
+    return socket_address("127.0.0.1" if host == "localhost" else host, port)
+
+
+def _tls(context: Json) -> Json:
+    typed = {"@type": EXTENSIONS + "transport_sockets.tls.v3.UpstreamTlsContext", **context}
+    return {"name": "envoy.transport_sockets.tls", "typed_config": typed}
+
+
+def _trusted_authorities() -> str:
+    file = ssl.get_default_verify_paths().cafile  # honours SSL_CERT_FILE
+    if file is None:
+        raise SettingsError("found no certificate authorities to check https backends with; set SSL_CERT_FILE")
+    return file
+
+
+def with_scheme(url: str) -> str:
+    return url if "://" in url else f"http://{url}"
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,74 @@
+"""Envoy's routes, and the wording of its refusals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.translation import BACKEND_HEADER, Upstream
+from payload_processor.server.envoy.clusters import backend_cluster, with_scheme
+from payload_processor.server.envoy.options import EnvoyOptions, Json
+
+
+@dataclass(frozen=True)
+class Routing:
+    routes: list[Json]
+    clusters: list[Json]
+    refusals: list[Json]  # mappers of Envoy's own replies
+
+
+def routing(backends: Sequence[Upstream], upstream: str, options: EnvoyOptions) -> Routing:
+    routes, clusters = [], []
+
+    def lead(match: Json, cluster: str, url: str, *, prefix: str = "") -> None:
+        clusters.append(backend_cluster(cluster, url, options.trusted_ca_file))
+        action = {"cluster": cluster, "timeout": "0s", "host_rewrite_literal": urlsplit(with_scheme(url)).netloc}
+        routes.append({"match": match, "route": action | ({"prefix_rewrite": prefix + "/"} if prefix else {})})
+
+    # A key must reach only its own backend: one route each, and a refusal for any other name.
+    for backend in backends:
+        lead(_header_is(BACKEND_HEADER, backend.name), f"backend.{backend.name}", backend.url)
+    routes.append(_dead_end({"prefix": "/", "headers": [{"name": BACKEND_HEADER, "present_match": True}]}))
+    refusals = [_refusal(502, f"No route leads to the backend in {BACKEND_HEADER}.", names_backend=True)]
+    for index, route in enumerate(options.routes):
+        lead(_header_is(route.header, route.model), f"route.{index}", route.url, prefix=_path_prefix(route.url))
+    if upstream:
+        lead({"prefix": "/"}, "upstream", upstream, prefix=_path_prefix(upstream))
+    else:
+        routes.append(_dead_end({"prefix": "/"}))
+        unclaimed = "No backend claims this request, and the gateway has no --upstream."
+        refusals.append(_refusal(404, unclaimed, names_backend=False))
+    return Routing(routes, clusters, refusals)
+
+
+def _header_is(name: str, value: str) -> Json:
+    return {"prefix": "/", "headers": [{"name": name, "string_match": {"exact": value}}]}
+
+
+def _path_prefix(url: str) -> str:
+    """With /v1 at its end, the URL is a base as the OpenAI SDK takes it, and clients send /v1 themselves."""
+    return urlsplit(with_scheme(url)).path.rstrip("/").removesuffix("/v1")
+
+
+def _dead_end(match: Json) -> Json:
+    """A route to no cluster, which `_refusal` words.
+
+    Envoy lifts its 1 MiB body limit only if the first match, before the processor has chosen a backend, is a real
+    route. A `direct_response` is not.
+    """
+    return {"match": match, "route": {"cluster": "none"}}
+
+
+def _refusal(status: int, message: str, *, names_backend: bool) -> Json:
+    body = dump_json({"error": {"message": message, "type": "gateway_error", "param": None, "code": "no_route"}})
+    no_cluster = {"response_flag_filter": {"flags": ["NC"]}}
+    backend = {"header_filter": {"header": {"name": BACKEND_HEADER, "present_match": names_backend}}}
+    return {
+        "filter": {"and_filter": {"filters": [no_cluster, backend]}},
+        "status_code": status,
+        "body": {"inline_string": body.decode()},
+        "body_format_override": {
+            "text_format_source": {"inline_string": "%LOCAL_REPLY_BODY%"},
+            "content_type": "application/json",
+        },
+    }
