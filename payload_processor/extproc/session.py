@@ -47,6 +47,9 @@ class Session:
     Once `done` it ends the gRPC stream with OK. However the stream ends, it calls `close`.
     `handle` never raises, and suspends only for an `async` hook. Outside a task it first yields a bare None,
     so a transport may start it with `send(None)` and hand it to `create_task` if it does not finish.
+
+    The transport also sets `push`, which sends replies that answer no message and waits until the peer has taken
+    them. The session calls it from a task of its own, one call at a time, and from then on `handle` gives no replies.
     """
 
     __slots__ = (
@@ -59,6 +62,7 @@ class Session:
         "_request_id",
         "_response",
         "done",
+        "push",
     )
 
     def __init__(self, processor: Processor) -> None:
@@ -71,6 +75,7 @@ class Session:
         self._metadata: dict[str, Any] = {}  # as last sent
         self._request_id = ""
         self.done = False
+        self.push: wire.Push | None = None
 
     async def handle(self, data: bytes) -> list[bytes]:
         """Takes a serialised ProcessingRequest, and gives serialised ProcessingResponses."""

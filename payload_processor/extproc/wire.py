@@ -1,6 +1,6 @@
 """Reading Envoy's headers and building our replies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,7 @@ METADATA_NAMESPACE = "payload_processor"
 # Envoy takes any size, but other ext_proc clients (Google's load balancers) stop at 64 KB.
 MAX_PIECE_BYTES = 62000
 Changes = Mapping[str, Sequence[str]]
+Push = Callable[[list[bytes]], Awaitable[None]]
 
 
 def read_headers(message: pb.HttpHeaders) -> TrackedHeaders:

@@ -1,6 +1,8 @@
 """The ext_proc service on grpc.aio. Messages pass as bytes: the session parses and serialises them."""
 
 import logging
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -49,6 +51,7 @@ class GrpcioTransport:
 
     async def _process(self, _: Any, context: grpc.aio.ServicerContext[bytes, bytes]) -> None:
         session = self._processor.open()
+        session.push = partial(_push, context)
         try:
             while not session.done and isinstance(message := await context.read(), bytes):
                 for reply in await session.handle(message):
@@ -84,6 +87,13 @@ class GrpcioTransport:
             return _certificate(self._tls) if fresh and self._tls else None
 
         return grpc.dynamic_ssl_server_credentials(_certificate(tls), changed, tls.client_ca is not None)
+
+
+async def _push(context: grpc.aio.ServicerContext[bytes, bytes], replies: list[bytes]) -> None:
+    """After the last of these Envoy ends the stream. Cancelling our own read instead would leak its memory."""
+    with suppress(grpc.aio.InternalError, grpc.aio.UsageError):  # the reader sees the reset too
+        for reply in replies:
+            await context.write(reply)
 
 
 def _certificate(tls: TlsMaterial) -> grpc.ServerCertificateConfiguration:

@@ -4,11 +4,14 @@ from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from payload_processor.extproc.wire import Push
+
 
 class Handler(Protocol):
     """The application's side of one call. `extproc.session.Session` says what each member means."""
 
     done: bool
+    push: Push | None
 
     def handle(self, data: bytes) -> Coroutine[Any, Any, list[bytes]]: ...
 
@@ -21,6 +24,7 @@ class Unary:
     def __init__(self, answer: Callable[[bytes], bytes]) -> None:
         self._answer = answer
         self.done = False
+        self.push: Push | None = None
 
     async def handle(self, data: bytes) -> list[bytes]:
         self.done = True

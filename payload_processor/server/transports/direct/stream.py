@@ -42,6 +42,7 @@ class Stream:
         "_closed",
         "_connection",
         "_context",
+        "_drained",
         "_handler",
         "_inbox",
         "_outbox",
@@ -58,6 +59,8 @@ class Stream:
     def __init__(self, connection: "Connection", stream_id: int, handler: Handler) -> None:
         self._connection = connection
         self._handler = handler
+        handler.push = self._push
+        self._drained: asyncio.Event | None = None  # what a push waits for
         self._context = Context()  # or one request's id would show in another's log lines
         self._task: asyncio.Task[list[bytes]] | None = None
         self._inbox = bytearray()
@@ -115,6 +118,7 @@ class Stream:
             self._close_handler()
 
     def _close_handler(self) -> None:
+        self._handler.push = None  # ends the reference cycle
         try:
             self._context.run(self._handler.close)
         except Exception:
@@ -227,6 +231,17 @@ class Stream:
             self._outbox = outbox
             self._empty_outbox(outbox)
 
+    async def _push(self, replies: list[bytes]) -> None:
+        if self._closed:
+            return
+        self._send(replies)
+        self._connection.flush()
+        if self._outbox:
+            self._drained = asyncio.Event()
+            await self._drained.wait()
+        if self._handler.done:
+            self._connection.loop.call_soon(self._resume, context=Context())
+
     def _empty_outbox(self, outbox: deque[memoryview]) -> None:
         connection = self._connection
         while outbox:
@@ -246,6 +261,8 @@ class Stream:
             connection.send_window -= size
             connection.output += (HEAD.pack(size << 8 | DATA, 0, self.id), *pieces)
         self._outbox = None
+        if self._drained:
+            self._drained.set()
 
     def _finish(self, status: Status, message: str = "") -> None:
         block = trailer_block(status, message) if self._replied else refusal_block(status, message, 200)
