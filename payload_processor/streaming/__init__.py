@@ -29,9 +29,11 @@ from payload_processor.decoding.errors import Phase, StreamError, Violation
 from payload_processor.decoding.framing import FrameDecoder, JsonLinesDecoder, SseDecoder
 from payload_processor.decoding.normaliser import Normaliser, token_count
 from payload_processor.dialects.chat.normaliser import ChatNormaliser, CompletionsNormaliser
-from payload_processor.dialects.common.carried import pack_call_id, signed_reasoning, unpack_call_id
+from payload_processor.dialects.common.carried import pack_call_id, signed_reasoning, unpack_call_id, unpack_reasoning
 from payload_processor.dialects.messages.normaliser import MessagesNormaliser
 from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
+from payload_processor.dialects.responses.shapes import is_gateway_item_id
+from payload_processor.dialects.responses.writer import ResponsesWriter
 
 __all__ = [
     "Accumulator",
@@ -53,6 +55,7 @@ __all__ = [
     "ReasoningDelta",
     "Reply",
     "ResponsesNormaliser",
+    "ResponsesWriter",
     "Signature",
     "SseDecoder",
     "Started",
@@ -62,8 +65,10 @@ __all__ = [
     "ToolCallDelta",
     "Usage",
     "Violation",
+    "is_gateway_item_id",
     "pack_call_id",
     "signed_reasoning",
     "token_count",
     "unpack_call_id",
+    "unpack_reasoning",
 ]

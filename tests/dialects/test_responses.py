@@ -117,7 +117,7 @@ def test_logprobs_leave_only_with_the_text_that_they_describe(through):
     ],
 )
 def test_the_backends_failure_makes_the_sdk_raise(through, failure):
-    result = through(RESPONSES, wire(*said("Hi")[:4], failure))
+    result = through(RESPONSES, wire(*said("Hi")[:5], failure))
     assert (result.text, result.outcome.kind) == ("Hi", "failed")
     with pytest.raises(openai.APIError, match="Broke") as raised:
         read(RESPONSES, result.raw)

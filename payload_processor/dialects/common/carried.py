@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 _SEPARATOR = "__sig_"
 _ESCAPED = "hex__"
+_SIGNED, _REDACTED = "gateway.v1.signed.", "gateway.v1.redacted."
 _PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]+")
 
 
@@ -36,6 +37,20 @@ def unpack_call_id(packed: str) -> tuple[str, str]:
     except ValueError:
         return packed, ""
     return (id, signature) if pack_call_id(id, signature) == packed else (packed, "")
+
+
+def pack_reasoning(signature: str, *, redacted: bool = False) -> str:
+    """The `encrypted_content` of a Responses reasoning item, which every client sends back unchanged."""
+    return (_REDACTED if redacted else _SIGNED) + signature
+
+
+def unpack_reasoning(encrypted_content: str, text: str = "") -> SignedReasoning | None:
+    """What `pack_reasoning` was given, with the item's text. None if a backend wrote this content itself."""
+    if encrypted_content.startswith(_REDACTED):
+        return SignedReasoning("", encrypted_content.removeprefix(_REDACTED), redacted=True)
+    if encrypted_content.startswith(_SIGNED):
+        return SignedReasoning(text, encrypted_content.removeprefix(_SIGNED))
+    return None
 
 
 def signed_reasoning(message: dict[str, Any]) -> list[SignedReasoning]:

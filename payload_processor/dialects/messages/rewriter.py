@@ -19,10 +19,10 @@ from payload_processor.api.events import (
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.dialects.common.arguments import Arguments
 from payload_processor.dialects.common.edits import Draft, is_dropped, is_whole_side_text, says_something, side_edits
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.messages import shapes
-from payload_processor.dialects.messages.arguments import Arguments
 from payload_processor.dialects.messages.normaliser import block_kind
 
 # The fields of a starting block that events stand for.

@@ -17,6 +17,7 @@ from payload_processor.dialects.other import Other
 from payload_processor.dialects.responses import assembly, request_fields, slots
 from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 from payload_processor.dialects.responses.rewriter import ItemRewriter
+from payload_processor.dialects.responses.writer import ResponsesWriter
 
 
 def _drop_logprobs(item: dict[str, Any]) -> None:
@@ -101,7 +102,7 @@ class Responses(_ResponsesApi):
         return PassThrough() if observed else ItemRewriter(limits)
 
     def writer(self, *, include_usage: bool = True, limits: Limits = DEFAULT_LIMITS) -> Writer:
-        return ItemRewriter(limits)
+        return ResponsesWriter(limits)
 
     def assemble(self, frames: Iterable[Frame]) -> dict[str, Any]:
         return assembly.assemble(frames)

@@ -1,6 +1,5 @@
 """Hooks' edits, carried back into the events of a Responses stream."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from payload_processor.api.events import Completed, Delta, Event, Opaque, PartEnded, Started, TextDelta, ToolCallDelta
@@ -9,7 +8,6 @@ from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.dialects.common.edits import Draft, is_dropped, is_whole_side_text, says_something, side_edits
 from payload_processor.dialects.common.named_events import event_of, frame_of
-from payload_processor.dialects.common.side_texts import SideTextDelta
 from payload_processor.dialects.responses import shapes, slots
 from payload_processor.dialects.responses.items import Edits, Item, Part
 from payload_processor.dialects.responses.normaliser import OPENING_EVENTS
@@ -31,7 +29,6 @@ class ItemRewriter:
 
     Closing events wait for the next event of another kind, so that text released at `Completed` precedes them.
     Once a hook seems to hold back the end of a text, they all wait for the reply's end.
-    With no frames, this is the writer.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -48,16 +45,13 @@ class ItemRewriter:
         self._moved = False  # items no longer have the backend's indexes
         self._shifted = False  # events no longer have the backend's sequence numbers
 
-    def write(self, events: Sequence[Event]) -> list[Frame]:
-        return self.rewrite(None, [], [one for one in events if _is_for_writer(one)])
-
     def rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:
         frames = self._frames = []
         event = event_of(frame)
         name = event.get("type") or ""
         if kept is not read:
             self._hooks_edit = True
-            self._note_start(read, kept, frame)
+            self._note_start(read, kept)
         if frame is None:
             self._write_all(kept, None)
         elif channel := slots.OF_DELTA.get(name):
@@ -82,13 +76,10 @@ class ItemRewriter:
         self._release(at_end=True)
         return frames
 
-    def _note_start(self, read: list[Event], kept: list[Event], frame: Frame | None) -> None:
+    def _note_start(self, read: list[Event], kept: list[Event]) -> None:
         for start in kept:
             if isinstance(start, Started) and start not in read:
                 self._model = {"model": start.model}
-                if frame is None and self._response is None:
-                    self._response = shapes.new_response(start)
-                    self._send_new({"type": "response.created", "response": self._response})
 
     def _on_delta(self, frame: Frame, channel: slots.Channel, read: list[Event], kept: list[Event]) -> None:
         event = frame.json
@@ -333,10 +324,6 @@ def _index(item: Item) -> int:
 
 def _base(kind: type[Delta]) -> type[Delta]:
     return TextDelta if issubclass(kind, TextDelta) else kind
-
-
-def _is_for_writer(event: Event) -> bool:
-    return not isinstance(event, SideTextDelta | Opaque) and getattr(event, "choice", 0) == 0
 
 
 def _describes(logprobs: Any, text: str) -> bool:

@@ -1,5 +1,6 @@
 """The events of a Responses stream, made from whole items. None has a sequence number yet."""
 
+import re
 import secrets
 import time
 from collections.abc import Iterator
@@ -11,6 +12,14 @@ from payload_processor.dialects.responses import slots
 
 Json = dict[str, Any]
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ID_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "custom_tool_call": "ctc",
+    "tool_search_call": "tsc",
+}
+_OWN_ID = re.compile(r"[a-z]+_gw[0-9a-f]{24}")
 
 
 def _address(item: Json, index: int) -> Json:
@@ -70,16 +79,27 @@ def _text_events(own: list[slots.Slot], item: Json, index: int) -> Iterator[Json
         yield text_event(".done", slot, item, index)
 
 
+def new_item_id(kind: str) -> str:
+    return f"{_ID_PREFIXES[kind]}_gw{secrets.token_hex(12)}"
+
+
+def is_gateway_item_id(id: object) -> bool:
+    """Whether the gateway made up this id of a Responses item, so that no backend has stored anything under it."""
+    return isinstance(id, str) and _OWN_ID.fullmatch(id) is not None
+
+
 def new_item(delta: Delta) -> Json:
     """An item for this delta's part, with one text, still empty."""
-    unique = secrets.token_hex(12)
     if isinstance(delta, ToolCallDelta):
-        call = {"call_id": delta.id or "call_" + unique, "name": delta.name, "arguments": ""}
-        return {"id": "fc_" + unique, "type": "function_call", "status": "in_progress", **call}
-    if isinstance(delta, ReasoningDelta):
-        return {"id": "rs_" + unique, "type": "reasoning", "summary": [{"type": "summary_text", "text": ""}]}
-    part = {"type": "output_text", "text": "", "annotations": []}
-    return {"id": "msg_" + unique, "type": "message", "status": "in_progress", "role": "assistant", "content": [part]}
+        kind = "function_call"
+        call = {"call_id": delta.id or "call_" + secrets.token_hex(12), "name": delta.name, "arguments": ""}
+        fields: Json = {"status": "in_progress", **call}
+    elif isinstance(delta, ReasoningDelta):
+        kind, fields = "reasoning", {"summary": [{"type": "summary_text", "text": ""}]}
+    else:
+        part = {"type": "output_text", "text": "", "annotations": []}
+        kind, fields = "message", {"status": "in_progress", "role": "assistant", "content": [part]}
+    return {"id": new_item_id(kind), "type": kind, **fields}
 
 
 def new_response(start: Started) -> Json:
@@ -88,6 +108,8 @@ def new_response(start: Started) -> Json:
         "object": "response",
         "created_at": int(time.time()),
         "status": "in_progress",
+        "error": None,
+        "incomplete_details": None,
         "model": start.model,
         "output": [],
         "parallel_tool_calls": True,
@@ -110,10 +132,10 @@ def last_event(response: Json) -> Json:
 def usage_body(usage: Usage | None) -> Json | None:
     if usage is None:
         return None
-    written = {} if usage.cache_write_tokens is None else {"cache_write_tokens": usage.cache_write_tokens}
+    details = {"cached_tokens": usage.cached_tokens or 0, "cache_write_tokens": usage.cache_write_tokens or 0}
     return {
         "input_tokens": usage.input_tokens or 0,
-        "input_tokens_details": {"cached_tokens": usage.cached_tokens or 0, **written},
+        "input_tokens_details": details,
         "output_tokens": usage.output_tokens or 0,
         "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
         "total_tokens": usage.total_tokens,

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.formats.embeddings import write_embeddings
+from payload_plugins.translate.formats.responses.read import ResponsesRequest
 from payload_plugins.translate.neutral import EmbeddingsRequest, GenerationRequest, Request
 from payload_plugins.translate.provider import FrameSource, Provider
 from payload_processor import (
@@ -128,6 +129,8 @@ class BackendTranslation:
             headers[DROPPED_HEADER] = self._dropped
 
     def _writer(self) -> _Write:
+        if isinstance(self._neutral, ResponsesRequest):
+            return self._neutral.reply_writer(self._provider.limits).write
         include_usage = self._include_usage or not self.wants_stream
         return self._dialect.writer(include_usage=include_usage, limits=self._provider.limits).write
 

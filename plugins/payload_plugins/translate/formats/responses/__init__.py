@@ -1,6 +1,7 @@
 """Requests in OpenAI's Responses API."""
 
 from payload_plugins.translate.formats.format import Format
+from payload_plugins.translate.formats.responses.read import read_responses
 from payload_plugins.translate.formats.responses.spellings import ResponsesSpellings
 
-RESPONSES = Format(ResponsesSpellings())
+RESPONSES = Format(ResponsesSpellings(), read_responses)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from payload_plugins.translate.formats.spellings import EMBEDDING_ONLY, Spellings
-from payload_plugins.translate.neutral import Json
+from payload_plugins.translate.neutral import ChatRequest, Json
 
-_NOT_IN_RESPONSES = {"stop", "seed", "n", "logit_bias", "logprobs", "frequency_penalty", "presence_penalty"}
+_ONLY_WHEN_TRANSLATED = frozenset({"stop", "seed", "logit_bias", "frequency_penalty", "presence_penalty"})
 
 
 class ResponsesSpellings(Spellings):
-    foreign = EMBEDDING_ONLY | _NOT_IN_RESPONSES | {"stream_options"}
+    foreign = EMBEDDING_ONLY | _ONLY_WHEN_TRANSLATED | {"n", "logprobs", "stream_options"}
     limit_field = "max_output_tokens"
 
     def rename(self, name: str, value: Any) -> Json:
@@ -23,6 +23,14 @@ class ResponsesSpellings(Spellings):
             case "tool_choice", _:
                 return {name: _flat(value, "function")}
         return {name: value}
+
+    def complete(self, request: ChatRequest, settings: Json, overrides: Json) -> None:
+        for name in _ONLY_WHEN_TRANSLATED & settings.keys():
+            value = settings[name]
+            if name == "stop":
+                request.stop = [value] if isinstance(value, str) else list(value or ())
+            else:
+                setattr(request, name, value if name == "seed" else value or None)
 
 
 def _flat(value: Any, inner: str) -> Any:

@@ -1,4 +1,4 @@
-"""A call's block must not stop before its JSON does: clients run the call at that event."""
+"""A call must not be closed before its JSON is: clients run the call at that event."""
 
 import re
 

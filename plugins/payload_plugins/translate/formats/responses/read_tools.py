@@ -1,0 +1,141 @@
+"""The tools of a Responses request, as the plain functions that every backend takes."""
+
+from payload_plugins.translate.formats.fields import Fields
+from payload_plugins.translate.neutral import Json, Tool, ToolChoice, invalid, untranslatable
+
+_DEFAULT_NAMESPACE = "functions"  # where a tool without a namespace is
+_RAW_INPUT = "The tool's whole input as raw text, with no JSON or Markdown around it."
+_SEARCH_SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+_CALL_TYPES = {"function": "function_call", "custom": "custom_tool_call", "tool_search": "tool_search_call"}
+_Identity = tuple[str, str]  # namespace and name
+_SEARCH: _Identity = ("", "tool_search")
+
+
+class Toolbox:
+    """Serves one request. A tool's name for the model depends only on what came before it, so it is stable."""
+
+    def __init__(self) -> None:
+        self.unread: dict[str, None] = {}
+        self._names: dict[_Identity, str] = {}
+        self._taken_names: set[str] = set()
+        self._tools: dict[str, Tool] = {}
+        self._calls: dict[str, dict[str, str]] = {}
+
+    def add(self, definitions: list[Fields]) -> list[str]:
+        """Returns the model's names for these tools. A tool that the provider would run is only reported."""
+        return [name for definition in definitions for name in self._add(definition, "")]
+
+    def name_of(self, call: Fields, kind: str) -> str:
+        """The model's name for the tool of a call, or of a `tool_choice`."""
+        if kind.startswith("tool_search"):
+            return self._name(_SEARCH)
+        name = call.required_text("name")
+        return self._name((call.text("namespace") or _DEFAULT_NAMESPACE, name))
+
+    def calls(self) -> dict[str, dict[str, str]]:
+        """What a call of each name stands for. Prompts speak of tools by the client's names, so models use those."""
+        aliases: dict[str, dict[str, str]] = {}
+        ambiguous = set()
+        for call in self._calls.values():
+            if "namespace" in call:
+                for alias in (call["name"], f"{call['namespace']}.{call['name']}"):
+                    if aliases.setdefault(alias, call) is not call:
+                        ambiguous.add(alias)
+        return {alias: call for alias, call in aliases.items() if alias not in ambiguous} | self._calls
+
+    def offer(self, request: Fields) -> tuple[list[Tool], ToolChoice | None]:
+        """The tools that the request's `tool_choice` allows, and that choice."""
+        tools = list(self._tools.values())
+        if not isinstance(request.rest.get("tool_choice"), dict):
+            return tools, self._mode(request.text("tool_choice"), tools)
+        choice = request.child("tool_choice")
+        kind = choice.required_text("type")
+        if kind == "allowed_tools":
+            allowed = {name for entry in choice.children("tools") for name in self._allowed(entry)}
+            tools = [tool for tool in tools if tool.name in allowed]
+            return tools, self._mode(choice.text("mode"), tools)
+        if kind not in _CALL_TYPES:
+            raise untranslatable(f'a tool_choice that forces the tool "{kind[:100]}", which it does not have')
+        name = self._chosen(choice, kind)
+        if name not in self._tools:
+            raise invalid(f'tool_choice names "{name[:100]}", which is not among the tools.')
+        return tools, ToolChoice("tool", name)
+
+    def _mode(self, mode: str | None, tools: list[Tool]) -> ToolChoice | None:
+        if mode not in (None, "auto", "none", "required"):
+            raise invalid("tool_choice must be auto, none, required or a tool.")
+        if mode == "required" and not tools:
+            if self.unread:
+                raise untranslatable("a tool_choice that requires a tool, since it has none of the request's tools")
+            raise invalid("tool_choice is required, but there are no tools.")
+        return ToolChoice("none" if mode == "none" else "required") if tools and mode not in (None, "auto") else None
+
+    def _allowed(self, entry: Fields) -> list[str]:
+        kind = entry.required_text("type")
+        if kind == "namespace":
+            namespace = entry.required_text("name")
+            return [name for (own, _), name in self._names.items() if own == namespace]
+        return [self._chosen(entry, kind)] if kind in _CALL_TYPES else []
+
+    def _chosen(self, choice: Fields, kind: str) -> str:
+        """A choice may leave out the namespace."""
+        given = choice.rest.get("name")
+        name = self.name_of(choice, kind)
+        if name in self._tools:
+            return name
+        return next((name for name, call in self._calls.items() if given and call.get("name") == given), name)
+
+    def _add(self, definition: Fields, namespace: str) -> list[str]:
+        kind = definition.required_text("type")
+        if kind == "namespace" and not namespace:
+            return self._add_namespace(definition)
+        if kind not in _CALL_TYPES or (kind == "tool_search" and definition.text("execution") != "client"):
+            self.unread[f"tools.{kind}"] = None
+            return []
+        call = {"type": _CALL_TYPES[kind]}
+        description = definition.text("description") or ""
+        if kind == "tool_search":
+            call["execution"] = "client"
+            tool = Tool(self._name(_SEARCH), description, definition.json("parameters") or _SEARCH_SCHEMA)
+        else:
+            call["name"] = definition.required_text("name")
+            name = self._name((namespace or _DEFAULT_NAMESPACE, call["name"]))
+            schema = _custom_schema(definition.child("format")) if kind == "custom" else definition.json("parameters")
+            tool = Tool(name, description, schema, bool(definition.flag("strict")))
+        tool.cache = definition.json("cache_control")
+        definition.any("defer_loading")  # every tool is offered at once
+        self.unread |= {f"tools.{field}": None for field, value in definition.rest.items() if value}
+        self._tools[tool.name] = tool
+        self._calls[tool.name] = {**call, "namespace": namespace} if namespace else call
+        return [tool.name]
+
+    def _add_namespace(self, definition: Fields) -> list[str]:
+        namespace, about = definition.required_text("name"), definition.text("description")
+        names = [name for member in definition.children("tools") for name in self._add(member, namespace)]
+        if about and names:  # once, as it may be long
+            first = self._tools[names[0]]
+            first.description = f"About the {namespace} tools: {about}\n\n{first.description}".strip()
+        return names
+
+    def _name(self, identity: _Identity) -> str:
+        if identity not in self._names:
+            namespace, name = identity
+            plain = name if namespace in ("", _DEFAULT_NAMESPACE) else f"{namespace.removesuffix('__')}__{name}"
+            unique = f"{plain}_{len(self._names)}" if plain in self._taken_names else plain
+            while unique in self._taken_names:
+                unique += "_"
+            self._names[identity] = unique
+            self._taken_names.add(unique)
+        return self._names[identity]
+
+
+def _custom_schema(format: Fields) -> Json:
+    """No other API can enforce a grammar, so the model is shown it."""
+    description = _RAW_INPUT
+    if grammar := format.text("definition"):
+        description += f" It must match this {format.text('syntax') or 'lark'} grammar:\n{grammar}"
+    return {
+        "type": "object",
+        "properties": {"input": {"type": "string", "description": description}},
+        "required": ["input"],
+    }
