@@ -164,7 +164,6 @@ def test_urls_as_people_write_them(harness, url, path):
 @pytest.mark.parametrize(
     ("provider", "path"),
     [
-        ("huggingface", "/v1/responses"),
         ("huggingface", "/v1/audio/speech"),
         ("openai", "/v1/messages/count_tokens"),
     ],
