@@ -165,14 +165,14 @@ class Connection(asyncio.Protocol):
         streams.open.add(self)
         self._send_chunk(_STREAM_HEAD)
         if not script.crowd:
-            self._go_on()
+            self.go_on()
             return
         streams.gathering.add(self)
         if len(streams.gathering) >= script.crowd:
             while streams.gathering:
-                streams.gathering.pop()._go_on()
+                streams.gathering.pop().go_on()
 
-    def _go_on(self) -> None:
+    def go_on(self) -> None:
         # Out of step with the other streams: in step, their chunks would share reads and look cheaper.
         self._streams.started += 1
         self._due = self._loop.time() + (self._streams.started * 7 % (self._gap_ms or 1) + 1) / 1000

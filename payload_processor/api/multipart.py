@@ -1,7 +1,7 @@
 """The text fields of a multipart form. Parts that no plugin edits keep their exact bytes."""
 
 from dataclasses import dataclass
-from email.message import Message
+from email.message import Message as MimeHeaders
 from email.parser import BytesHeaderParser
 from email.utils import collapse_rfc2231_value
 from typing import Any
@@ -28,7 +28,7 @@ class Form:
     """A parsed form. A repeated field is a list, so that plugins see every value that the backend may."""
 
     def __init__(self, content_type: str, data: bytes) -> None:
-        header = Message()
+        header = MimeHeaders()
         header["content-type"] = content_type
         boundary = _only_parameter(header, "content-type", "boundary")
         if not boundary:
@@ -102,7 +102,7 @@ class Form:
         return _Part(start, blank + 4, end, None if is_file else name)
 
 
-def _only_parameter(headers: Message, header: str, name: str) -> str | None:
+def _only_parameter(headers: MimeHeaders, header: str, name: str) -> str | None:
     values = [value for key, value in headers.get_params([], header) if key.lower() == name]
     if name != "filename" and (len(values) > 1 or len(headers.get_all(header, [])) > 1):
         raise FormError(f"{header} gives more than one {name}")

@@ -19,7 +19,7 @@ class ResponseBody(Body):
     def _parse(self, raw: bytes) -> Parsed:
         content_type, ok = media_type_of(self._headers), 200 <= int(self._headers.get(":status", 0)) < 300
         if content_type == EVENT_STREAM and self._dialect.generates and ok:
-            reply, length = self._dialect.open_stream(raw, self._limits)
+            reply, length = self._dialect.open_stream(raw, self._limits.for_whole_reply())
             if raw[length:].strip():  # no hook is shown what follows the end marker, so the client is not either
                 self._raw, self._edited = raw[:length], True
             restream = self._dialect.restream

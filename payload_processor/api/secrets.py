@@ -14,7 +14,17 @@ from payload_processor.api.files import file_text
 REDACTED = "[redacted]"
 # Replacing anything shorter would shred ordinary text.
 _MIN_SCRUBBED_CHARS = 4
-_live: WeakSet["Secret"] = WeakSet()
+
+
+class _Values:
+    """What one secret is, and was before its last rotation: requests sent earlier may still echo that."""
+
+    def __init__(self, current: str) -> None:
+        self.current = current
+        self.previous = ""
+
+
+_live: WeakSet[_Values] = WeakSet()
 
 
 class Secret:
@@ -24,20 +34,19 @@ class Secret:
     """
 
     def __init__(self, value: str = "", *, file: Path | None = None) -> None:
-        self._value = value
-        self._previous = ""  # requests sent before a rotation may still echo it
+        self._values = _Values(value)
         self._file = file
         self._version: tuple[int, int, int] | None = None
         if file is not None:
             self._reread(file)
-        _live.add(self)
+        _live.add(self._values)
 
     @property
     def value(self) -> str:
         if self._file is not None:
             with suppress(OSError, ValueError):  # in the middle of a rotation the last value is the best there is
                 self._reread(self._file)
-        return self._value
+        return self._values.current
 
     def _reread(self, file: Path) -> None:
         status = os.stat(file)
@@ -46,8 +55,8 @@ class Secret:
             value = file_text(file.read_bytes()).strip()
             if not value:
                 raise ValueError(f"the file {file} is empty")
-            if value != self._value:
-                self._previous, self._value = self._value, value
+            if value != self._values.current:
+                self._values.previous, self._values.current = self._values.current, value
             self._version = version
 
     def __repr__(self) -> str:
@@ -111,7 +120,7 @@ def _placeholder(name: str) -> str:
 
 def scrub(text: str) -> str:
     """The text without the value of any live `Secret`."""
-    values = {value for secret in list(_live) for value in (secret._value, secret._previous)}
+    values = {value for secret in list(_live) for value in (secret.current, secret.previous)}
     # A backend that quotes a credential usually leaves out its scheme.
     values |= {value.partition(" ")[2] for value in values if value.lower().startswith("bearer ")}
     for value in sorted(values, key=len, reverse=True):

@@ -72,7 +72,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
         flag, command = unknown[0].partition("=")[0], commands[arguments.command]
-        hint = suggest(flag, command._option_string_actions) if flag.startswith("-") else ""
+        known = command._option_string_actions
+        hint = suggest(flag, known) if flag.startswith("-") else ""
         if flag == "--plugin":  # as in early releases of the Go processor
             hint = "; list plugins in a --config-file"
         raise SettingsError(f'{arguments.command} does not take "{flag}"{hint or "; see --help"}')

@@ -32,6 +32,7 @@ class Runtime:
 
     def __init__(self, limits: Limits = DEFAULT_LIMITS, *, workers: int = 1, offline: bool = False) -> None:
         self.limits = limits
+        self.whole_reply_limits = limits.for_whole_reply()
         self.workers = workers
         self.offline = offline
         self.registry = MetricRegistry(limits.max_label_values)

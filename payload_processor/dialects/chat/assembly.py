@@ -10,6 +10,7 @@ from payload_processor.dialects.chat.shapes import DONE, ChatShape, TextShape, m
 
 # Strings that backends repeat whole. Any other string in a delta is a fragment.
 _REPEATED = ("role", "type", "id", "name", "format")
+_MAX_REPEATED_CHARS = 1024
 
 
 class _Fragments(list[str]):
@@ -114,9 +115,15 @@ def restream(shape: TextShape, reply: dict[str, Any], *, include_usage: bool) ->
         finish = {**shape.choice(index), "finish_reason": choice.get("finish_reason")}
         for part in ({**content, "index": index, "finish_reason": None}, finish):
             frames.append(Frame.of({**envelope, "choices": [part]}))
+            envelope = {name: value for name, value in envelope.items() if not _is_bulky(value)}
     if include_usage and reply.get("usage"):
         frames.append(Frame.of({**envelope, "choices": [], "usage": reply["usage"]}))
     return [*frames, DONE]
+
+
+def _is_bulky(value: Any) -> bool:
+    """Such a field goes into the first chunk only, or a reply would grow with each of its choices."""
+    return isinstance(value, dict | list) or (isinstance(value, str) and len(value) > _MAX_REPEATED_CHARS)
 
 
 def _as_delta(message: Any) -> dict[str, Any]:

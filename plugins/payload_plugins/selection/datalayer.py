@@ -81,7 +81,7 @@ class DataLayer:
         state[self] = model, told
         for member in self.extractors:
             try:
-                member.plugin.extract_request(state, model)
+                _refuse_awaitable(member.plugin.extract_request(state, model))
                 told.append(member)
             except Exception:
                 self._log_failure("an extractor", member)
@@ -90,7 +90,7 @@ class DataLayer:
         model, told = state.pop(self, (None, ()))
         for member in told:
             try:
-                member.plugin.extract_response(state, model, outcome)
+                _refuse_awaitable(member.plugin.extract_response(state, model, outcome))
             except Exception:
                 self._log_failure("an extractor", member)
 
@@ -125,6 +125,12 @@ class DataLayer:
 
     def _log_failure(self, kind: str, member: Member) -> None:
         self._context.logger.exception("%s failed", kind, extra={"plugin": member.name})
+
+
+def _refuse_awaitable(result: object) -> None:
+    """Loading refuses an `async def`, but cannot see through a wrapper or compiled code."""
+    if result is not None and inspect.isawaitable(result):
+        raise TypeError("the methods of an extractor cannot be async")
 
 
 def _members(context: PluginContext, section: str) -> list[Member]:

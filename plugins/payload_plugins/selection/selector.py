@@ -1,10 +1,11 @@
 """Choosing a request's model: filter, score, pick."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from payload_plugins.selection.datalayer import DataLayer
 from payload_plugins.selection.interfaces import SELECTED_MODEL, Filter, Model, Picker, Scorer
@@ -22,20 +23,24 @@ from payload_processor import (
 )
 
 _BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
+_T = TypeVar("_T")
+_Steps = Generator[Awaitable[Any], Any, _T]  # yields what must be awaited, and is sent the result
 
 
 @dataclass(frozen=True, slots=True)
 class _Part:
     name: str
     method: Callable[..., Any]
-    is_async: bool
     weight: float
     observe: Callable[[float], None]
 
-    async def call(self, *arguments: Any) -> Any:
+    def call(self, *arguments: Any) -> _Steps[Any]:
         started = perf_counter()
         try:
-            return await self.method(*arguments) if self.is_async else self.method(*arguments)
+            result = self.method(*arguments)
+            while inspect.isawaitable(result):
+                result = yield result
+            return result
         finally:
             self.observe(perf_counter() - started)
 
@@ -45,7 +50,6 @@ class _Plan:
     filters: list[_Part]
     scorers: list[_Part]
     picker: _Part
-    is_async: bool
 
 
 class ModelSelector:
@@ -96,7 +100,7 @@ class ModelSelector:
             raise ValueError(f'profile "{profile.name}" has the model pickers {names}; keep one')
         default = Member("max-score-picker", "max-score-picker", MaxScorePicker(GoParameters()))
         picker = pickers[0] if pickers else self._part(default, Picker, "pick_model")
-        return _Plan(filters, scorers, picker, any(part.is_async for part in (*filters, *scorers, picker)))
+        return _Plan(filters, scorers, picker)
 
     def _part(self, member: Member, kind: type, method_name: str) -> _Part:
         method = getattr(member.plugin, method_name)
@@ -111,7 +115,7 @@ class ModelSelector:
             buckets=_BUCKETS,
         ).labels(f"ModelSelector{kind.__name__}", member.type, member.name)
         weight = 1.0 if member.weight is None else member.weight
-        return _Part(member.name, method, inspect.iscoroutinefunction(method), weight, seconds.observe)
+        return _Part(member.name, method, weight, seconds.observe)
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         is_plain_upload = request.content_type == "multipart/form-data" and "model" not in request.body
@@ -121,18 +125,14 @@ class ModelSelector:
             raise Reject(503, "The gateway has no models to select from.", code="no_models")
         plan = self._plans[state.profile]
         selecting = self._select(plan, state, request)
-        if plan.is_async:
-            return selecting
-        try:
-            selecting.send(None)  # it cannot suspend, so spare the request a task and a timer
-        except StopIteration:
-            return None
-        raise AssertionError("a selection with no async part was suspended")
+        pending = next(selecting, None)
+        # With nothing to await, the request is spared a task and a timer.
+        return None if pending is None else _await_steps(selecting, pending)
 
-    async def _select(self, plan: _Plan, state: CycleState, request: InferenceRequest) -> None:
+    def _select(self, plan: _Plan, state: CycleState, request: InferenceRequest) -> _Steps[None]:
         started, result = perf_counter(), self._failures
         try:
-            model = await _choose(plan, state, request, list(self._models.values()))
+            model = yield from _choose(plan, state, request, list(self._models.values()))
             result = self._successes
         finally:
             result.inc()
@@ -140,19 +140,25 @@ class ModelSelector:
         request.body["model"] = state[SELECTED_MODEL] = model.name
 
 
-async def _choose(plan: _Plan, state: CycleState, request: InferenceRequest, models: Sequence[Model]) -> Model:
+async def _await_steps(steps: _Steps[None], pending: Awaitable[Any]) -> None:
+    with closing(steps), suppress(StopIteration):
+        while True:
+            pending = steps.send(await pending)
+
+
+def _choose(plan: _Plan, state: CycleState, request: InferenceRequest, models: Sequence[Model]) -> _Steps[Model]:
     for part in plan.filters:
-        models = list(await part.call(state, request, models))
+        models = list((yield from part.call(state, request, models)))
         if not models:
             raise Reject(429, "no models available after filtering", code="no_models_available")
     totals = dict.fromkeys(models, 0.0)
     for part in plan.scorers:
-        for model, score in (await part.call(state, request, models)).items():
+        for model, score in (yield from part.call(state, request, models)).items():
             if not isinstance(model, Model):
                 raise TypeError(f'the scorer "{part.name}" must use models as keys, not {type(model).__name__}')
             if score > 0 and model in totals:  # which also leaves out NaN
                 totals[model] += part.weight * min(score, 1.0)
-    picked = await plan.picker.call(state, request, totals)
+    picked = yield from plan.picker.call(state, request, totals)
     if not isinstance(picked, Model) or picked not in totals:
         raise TypeError(f'the picker "{plan.picker.name}" must return one of the models that it is given')
     return picked

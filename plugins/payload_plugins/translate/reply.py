@@ -20,7 +20,7 @@ from payload_processor import (
     load_json,
     scrub,
 )
-from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, StreamError, Violation
+from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, Limits, StreamError, Violation
 
 DROPPED_HEADER = "x-gateway-dropped-fields"
 _EVENT_STREAM = "text/event-stream"
@@ -97,7 +97,7 @@ class BackendTranslation:
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)
             if framing is not None:
-                return self._transcoder(self._neutral, framing)
+                return self._transcoder(self._neutral, framing, self._provider.limits)
         return "whole"
 
     def decode_body(self, response: InferenceResponse) -> None:
@@ -128,24 +128,25 @@ class BackendTranslation:
         if self._dropped:
             headers[DROPPED_HEADER] = self._dropped
 
-    def _writer(self) -> _Write:
+    def _writer(self, limits: Limits) -> _Write:
         if isinstance(self._neutral, ResponsesRequest):
-            return self._neutral.reply_writer(self._provider.limits).write
+            return self._neutral.reply_writer(limits).write
         include_usage = self._include_usage or not self.wants_stream
-        return self._dialect.writer(include_usage=include_usage, limits=self._provider.limits).write
+        return self._dialect.writer(include_usage=include_usage, limits=limits).write
 
-    def _transcoder(self, request: GenerationRequest, framing: FrameDecoder | None) -> _Transcoder:
+    def _transcoder(self, request: GenerationRequest, framing: FrameDecoder | None, limits: Limits) -> _Transcoder:
         normaliser = self._provider.normaliser(request, self._backend_headers)
-        return _Transcoder(EventDecoder(normaliser, framing, self._backend_headers), self._writer())
+        return _Transcoder(EventDecoder(normaliser, framing, self._backend_headers), self._writer(limits))
 
     def _decode_generation(self, request: GenerationRequest, response: InferenceResponse) -> None:
         raw, framing = response.raw, self._provider.framing(request, self._content_type)
+        limits = self._provider.limits.for_whole_reply()
         if framing is not None or _STARTS_LIKE_EVENTS.match(raw):
-            source = self._transcoder(request, framing)
+            source = self._transcoder(request, framing, limits)
             frames = [*source.feed(raw), *source.end()]
         else:
             events = self._provider.normaliser(request, self._backend_headers).read_reply(_parsed(raw))
-            frames = self._writer()(events)
+            frames = self._writer(limits)(events)
         response.raw = _joined(frames) if self.wants_stream else dump_json(self._dialect.assemble(frames))
 
     def _decode_embeddings(self, request: EmbeddingsRequest, response: InferenceResponse) -> None:
@@ -165,7 +166,7 @@ class BackendTranslation:
             if source := self._provider.mend_native_stream(self._api, self._model):
                 response.raw = raw = _joined([*source.feed(raw), *source.end()])
             if not self.wants_stream:
-                response.raw = dump_json(dialect.open_stream(raw, self._provider.limits)[0])
+                response.raw = dump_json(dialect.open_stream(raw, self._provider.limits.for_whole_reply())[0])
             response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
             return
         if not _STARTS_LIKE_OBJECT.match(raw):
