@@ -9,7 +9,7 @@ from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.secrets import scrub
 from payload_processor.decoding.errors import StreamError
-from payload_processor.dialects.common.base import WireDialect, join
+from payload_processor.dialects.common.base import FailureEnding, WireDialect, join
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +36,9 @@ def error_reply(error: Reject, dialect: WireDialect) -> LocalReply:
     return LocalReply(error.status, headers, dump_json(dialect.error_body(_scrubbed(error))), "payload_processor_error")
 
 
-def error_event(error: Reject, dialect: WireDialect) -> bytes:
-    return dialect.error_frame(_scrubbed(error)).raw
+def error_event(error: Reject, dialect: WireDialect, ending: FailureEnding | None) -> bytes:
+    frame = dialect.error_frame(_scrubbed(error))
+    return frame.raw if ending is None else join(ending.frames(error, frame))
 
 
 def answer_reply(answer: Answer, request: InferenceRequest, dialect: WireDialect) -> LocalReply:

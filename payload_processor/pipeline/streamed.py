@@ -61,6 +61,7 @@ class StreamedFlow(ResponseFlow):
         self.edits_body = bool(self._is_framed or self._chunks or chain.post)
         self._output: list[bytes] = []
         self._held_comments = 0
+        self._ending = exchange.dialect.failure_ending(limits, passed_through=source is None)
 
     @property
     def _is_framed(self) -> bool:
@@ -94,7 +95,9 @@ class StreamedFlow(ResponseFlow):
                     complete = await self._read_frames(source.feed(data))
                 output = b"".join(pieces)
                 pieces.clear()
-                return await self._finish(output) if complete or source.completed else output
+                if complete or source.completed:
+                    return await self._finish(output)
+                return output if self._ending is None else self._noted(output)
             complete = await self._read(data, end)
             if self.progress is OPENING and self._is_framed and not complete:
                 return b""
@@ -102,7 +105,14 @@ class StreamedFlow(ResponseFlow):
         except (Reject, Answer) as error:
             return await self._end_with_error(error)
         self.progress = RELAYING
-        return await self._finish(output) if complete else output
+        if complete:
+            return await self._finish(output)
+        return output if self._ending is None else self._noted(output)
+
+    def _noted(self, output: bytes) -> bytes:
+        if self._ending is not None:
+            self._ending.note(output)
+        return output
 
     def _passes_rest(self) -> bool:
         """Whether what follows the end marker is none of our business."""
@@ -191,7 +201,7 @@ class StreamedFlow(ResponseFlow):
             await self.run_post_hooks()
         except (Reject, Answer) as error:
             # The error takes the place of the last frame, which is the end marker.
-            return output[: last_frame_end(output.rstrip())] + await self._end_with_error(error)
+            return self._noted(output[: last_frame_end(output.rstrip())]) + await self._end_with_error(error)
         if self.response.content.has_lost_edits():
             self.exchange.lost_change("response body")
         if (stage := self._stage) is None:
@@ -222,4 +232,4 @@ class StreamedFlow(ResponseFlow):
             good += b"\n\n"  # these bytes were not framed, so an event may be open
         self.progress = CUT_SHORT
         self.exchange.fail(error, self.response.status)
-        return good + error_event(error, self.exchange.dialect)
+        return self._noted(good) + error_event(error, self.exchange.dialect, self._ending)

@@ -42,6 +42,16 @@ class Rewriter(Protocol):
         """The frames held back, when the backend breaks off."""
 
 
+class FailureEnding(Protocol):
+    """Serves one stream, in an API whose failed streams end with events that refer to what came before."""
+
+    def note(self, sent: bytes) -> None:
+        """Is given all that the client gets, in whole frames."""
+
+    def frames(self, error: Reject, error_frame: Frame) -> list[Frame]:
+        """What to send in place of the dialect's `error_frame`."""
+
+
 class WireDialect(Dialect):
     """A non-streamed reply reaches event hooks by `restream`, so both forms take the same path."""
 
@@ -99,6 +109,10 @@ class WireDialect(Dialect):
     def error_frame(self, error: Reject) -> Frame:
         """The event that makes the client's SDK raise."""
         return Frame.of(self.error_body(error))
+
+    def failure_ending(self, limits: Limits, *, passed_through: bool) -> FailureEnding | None:
+        """None if `error_frame` is all that a failed stream needs."""
+        return None
 
     def assemble_for_hooks(self, frames: Iterable[Frame], limits: Limits) -> dict[str, Any]:
         """Like `assemble`, but `reply_texts` must find all of the stream's text: unedited, it leaves as it came."""

@@ -9,12 +9,13 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
+from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, FailureEnding, Rewriter, WireDialect
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, objects, texts_in
 from payload_processor.dialects.other import Other
 from payload_processor.dialects.responses import assembly, request_fields, slots
+from payload_processor.dialects.responses.failure import FailedResponse
 from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 from payload_processor.dialects.responses.rewriter import ItemRewriter
 from payload_processor.dialects.responses.writer import ResponsesWriter
@@ -94,6 +95,9 @@ class Responses(_ResponsesApi):
         # The API's own error event is flat, but the SDK raises only for one that has an `error`.
         body = self.error_body(error)
         return frame_of({**body["error"], "type": "error", **body})
+
+    def failure_ending(self, limits: Limits, *, passed_through: bool) -> FailureEnding:
+        return FailedResponse(limits, passed_through=passed_through)
 
     def normaliser(self, model: str, limits: Limits) -> Normaliser:
         return ResponsesNormaliser(model, limits)
