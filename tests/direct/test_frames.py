@@ -50,9 +50,11 @@ FATAL = {
         "window grown by 0": f.window_update(0, 0),
         "frame size too small": setting(f.MAX_FRAME_SIZE, 1),
         "push setting": setting(f.ENABLE_PUSH, 2),
+        "stream that depends on itself": frame(f.PRIORITY, 0, 1, (1).to_bytes(4) + b"\0"),
     },
     ErrorCode.FRAME_SIZE_ERROR: {
         "huge frame, from its head alone": f.HEAD.pack((f.MAX_FRAME_BYTES + 1) << 8, 0, 1),
+        "short goaway": frame(f.GOAWAY, 0, 0, b"x"),
         "short ping": frame(f.PING, 0, 0, b"x"),
         "short setting": frame(f.SETTINGS, 0, 0, b"x"),
         "settings ack with content": frame(f.SETTINGS, f.ACK, 0, bytes(6)),
@@ -115,6 +117,68 @@ def test_a_broken_stream_is_reset_alone(server, code, data):
     reset, reply = answer(server, data + call(3, b"hi"), RstStreamFrame | DataFrame)
     assert (reset.stream_id, reset.error_code, reply.stream_id, reply.data) == (1, code, 3, message(b"hi"))
     assert server.handlers[0].seen[-1] == "closed"
+
+
+def headers(stream, fields, flags=0):
+    block = hpack.Encoder().encode([hpack.NeverIndexedHeaderTuple(*field) for field in fields])
+    return frame(f.HEADERS, f.END_HEADERS | flags, stream, block)
+
+
+GOOD = call_headers()
+MALFORMED = {
+    "upper case": [*GOOD, ("X-Name", "v")],
+    "space in a name": [*GOOD, ("x name", "v")],
+    "colon in a name": [*GOOD, ("x:name", "v")],
+    "empty name": [*GOOD, ("", "v")],
+    "line feed in a value": [*GOOD, ("x", "a\nb")],
+    "NUL in a value": [*GOOD, ("x", "a\0b")],
+    "space round a value": [*GOOD, ("x", "a ")],
+    "unknown pseudo-header": [(":other", "v"), *GOOD],
+    "a response's pseudo-header": [(":status", "200"), *GOOD],
+    "late pseudo-header": [*GOOD[1:], GOOD[0]],
+    "repeated pseudo-header": [GOOD[0], *GOOD],
+    "no scheme": [field for field in GOOD if field[0] != ":scheme"],
+    "empty path": call_headers(path=""),
+    "CONNECT with a path": call_headers(method="CONNECT"),
+    "connection header": [*GOOD, ("connection", "close")],
+    "te other than trailers": [*GOOD, ("te", "gzip")],
+    "length that is no number": [*GOOD, ("content-length", "-1")],
+    "two lengths": [*GOOD, ("content-length", "7"), ("content-length", "8")],
+}
+
+
+@pytest.mark.parametrize("fields", MALFORMED.values(), ids=MALFORMED)
+def test_malformed_headers_reset_their_stream_before_any_handler_is_made(server, fields):
+    reset, reply = answer(server, headers(3, fields) + call(5, b"hi"), RstStreamFrame | DataFrame)
+    assert (reset.stream_id, reset.error_code, reply.stream_id) == (3, ErrorCode.PROTOCOL_ERROR, 5)
+    assert len(server.handlers) == 2
+
+
+@pytest.mark.parametrize(
+    ("length", "trailers", "refused"),
+    [("7", [], False), ("6", [], True), ("8", [], True), ("7", [(":path", "/")], True), ("7", [("X", "v")], True)],
+)
+def test_a_body_must_have_its_declared_length_and_trailers_must_be_well_formed(server, length, trailers, refused):
+    sent = headers(3, [*GOOD, ("content-length", length)]) + frame(f.DATA, 0, 3, message(b"hi"))
+    resets = answer(server, sent + headers(3, trailers, f.END_STREAM), RstStreamFrame)
+    assert [reset.error_code for reset in resets] == [ErrorCode.PROTOCOL_ERROR] * refused
+
+
+@pytest.mark.parametrize("late", [frame(f.DATA, 0, 3), call(3)], ids=["data", "headers"])
+@pytest.mark.parametrize(
+    ("closing", "kind", "code"),
+    [
+        (call(3) + f.reset(3, ErrorCode.NO_ERROR), RstStreamFrame, ErrorCode.STREAM_CLOSED),
+        (call(3) + frame(f.DATA, f.END_STREAM, 3), GoAwayFrame, ErrorCode.STREAM_CLOSED),
+        (call(5), GoAwayFrame, ErrorCode.PROTOCOL_ERROR),
+    ],
+    ids=["reset", "ended", "skipped"],
+)
+def test_a_frame_on_a_stream_that_the_peer_itself_closed_is_refused_once(server, closing, kind, code, late):
+    harmless = f.window_update(3, 1) + frame(f.PRIORITY, 0, 3, bytes(5))
+    assert answer(server, closing + harmless, RstStreamFrame | GoAwayFrame) == []
+    (refusal,) = answer(server, late * 2, RstStreamFrame | GoAwayFrame)
+    assert (type(refusal), refusal.error_code) == (kind, code)
 
 
 def test_frames_that_cross_a_reset_and_unknown_ones_are_ignored(server):

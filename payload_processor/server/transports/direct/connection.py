@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import cast
 
 from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.closed import ClosedStreams, Closure
 from payload_processor.server.transports.direct.frames import (
     ACK,
     DATA,
@@ -29,7 +30,7 @@ from payload_processor.server.transports.direct.headers import (
     refusal_block,
 )
 from payload_processor.server.transports.direct.service import Service
-from payload_processor.server.transports.direct.stream import Stream, ending
+from payload_processor.server.transports.direct.stream import NotGrpc, Stream, ending
 
 log = logging.getLogger(__name__)
 # Past this much unsent output we stop reading, which also bounds what a flood of pings can make us hold.
@@ -62,6 +63,7 @@ class Connection(asyncio.Protocol):
         self._methods = service.methods
         self._on_open = on_open
         self._streams: dict[int, Stream] = {}
+        self._closed_streams = ClosedStreams()
         self._last_stream_id = 0
         self._requests = RequestReader()
         self._unread = bytearray()  # the start of a frame
@@ -116,8 +118,10 @@ class Connection(asyncio.Protocol):
         if self._last_accepted_id is not None and not self._streams:
             self._hang_up(self._transport.close)
 
-    def forget(self, stream: Stream) -> None:
+    def forget(self, stream: Stream, closure: Closure) -> None:
         del self._streams[stream.id]
+        if closure is not Closure.OURS:
+            self._closed_streams.note(stream.id, closure)
         self.blocked.pop(stream.id, None)
 
     def drain(self) -> None:
@@ -201,15 +205,33 @@ class Connection(asyncio.Protocol):
             raise _violation(f"a frame of type {kind} cannot be on stream {stream_id}")
         if len(payload) != _FIXED_SIZES.get(kind, len(payload)):
             raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, f"a frame of type {kind} has the wrong size")
-        # Priorities and unknown types mean nothing to us. Nor does GOAWAY: the peer closes when it has finished.
+        if kind == frames.GOAWAY and len(payload) < 8:
+            raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, "a GOAWAY frame is too short")
+        # Unknown types mean nothing to us. Nor does GOAWAY: the peer closes when it has finished.
         if reader := _READERS.get(kind):
             reader(self, flags, stream_id, payload)
 
     def _stream(self, stream_id: int) -> Stream | None:
-        """None once it has closed. Frames that crossed our reset on the wire are normal."""
+        """None once it has closed."""
         if stream_id > self._last_stream_id or not stream_id & 1:
             raise _violation(f"stream {stream_id} was never opened")
         return self._streams.get(stream_id)
+
+    def _on_closed_stream(self, stream_id: int) -> None:
+        """DATA or HEADERS came for it. That is normal only if they crossed our reset on the wire."""
+        match self._closed_streams.closure_of(stream_id):
+            case Closure.SKIPPED:
+                raise _violation(f"stream {stream_id} comes after a higher one")
+            case Closure.PEER_ENDED:
+                raise BrokenConnection(ErrorCode.STREAM_CLOSED, f"a frame came on stream {stream_id} after its end")
+            case Closure.PEER_RESET:
+                self.output.append(frames.reset(stream_id, ErrorCode.STREAM_CLOSED))
+                self._closed_streams.note(stream_id, Closure.OURS)
+
+    def _on_priority(self, flags: int, stream_id: int, payload: bytes) -> None:
+        """Priorities are ignored, once they are well formed."""
+        if int.from_bytes(payload[:4]) & MAX_31_BITS == stream_id:
+            raise _violation(f"stream {stream_id} depends on itself")
 
     def _on_data(self, flags: int, stream_id: int, payload: bytes) -> None:
         data = frames.without_padding(payload) if flags & PADDED else payload
@@ -218,6 +240,8 @@ class Connection(asyncio.Protocol):
             stream.on_data(data, 0, len(data), len(payload))
             if flags & END_STREAM:
                 stream.on_end()
+        else:
+            self._on_closed_stream(stream_id)
 
     def _on_headers(self, flags: int, stream_id: int, payload: bytes) -> None:
         if flags & PADDED:
@@ -225,6 +249,7 @@ class Connection(asyncio.Protocol):
         if flags & frames.HAS_PRIORITY:
             if len(payload) < 5:
                 raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, "a HEADERS frame is too short for its priority")
+            self._on_priority(flags, stream_id, payload)
             payload = payload[5:]
         if len(payload) > frames.MAX_HEADER_BYTES:
             raise headers_too_large()
@@ -248,38 +273,45 @@ class Connection(asyncio.Protocol):
         request = self._requests.read(block)  # even for a closed stream, as it may change the table
         ends = bool(flags & END_STREAM)
         if stream_id > self._last_stream_id and stream_id & 1:
+            if stream_id > self._last_stream_id + 2:
+                self._closed_streams.skip(range(self._last_stream_id + 1, stream_id))
             self._last_stream_id = stream_id
             self._open(stream_id, request, ends)
         elif stream := self._stream(stream_id):
             if stream.peer_ended:
                 stream.reset(ErrorCode.STREAM_CLOSED)
-            elif ends:
+            elif ends and request.is_trailers:
                 stream.on_end()
             else:
                 stream.reset(ErrorCode.PROTOCOL_ERROR)
+        else:
+            self._on_closed_stream(stream_id)
 
     def _open(self, stream_id: int, request: Request, ends: bool) -> None:
-        method, path, content_type = request
+        length = request.content_length
         if self._last_accepted_id is not None or len(self._streams) >= frames.MAX_STREAMS:
-            refusal = frames.reset(stream_id, ErrorCode.REFUSED_STREAM)
-        elif not method or not path:
-            refusal = frames.reset(stream_id, ErrorCode.PROTOCOL_ERROR)
-        elif method != b"POST":
-            refusal = ending(stream_id, refusal_block(Status.INTERNAL, "gRPC needs POST", 405), ends)
-        elif not content_type.startswith(b"application/grpc"):
-            refusal = ending(stream_id, refusal_block(Status.INTERNAL, "the content type is not gRPC's", 415), ends)
-        elif (make_handler := self._methods.get(path)) is None:
-            refusal = ending(stream_id, refusal_block(Status.UNIMPLEMENTED, "no such method", 200), ends)
+            self.output.append(frames.reset(stream_id, ErrorCode.REFUSED_STREAM))
+        elif not request.is_request:
+            self.output.append(frames.reset(stream_id, ErrorCode.PROTOCOL_ERROR))
+        elif request.method != b"POST":
+            self._begin(NotGrpc(self, stream_id, length, 405, "the method is not POST"), ends)
+        elif not request.content_type.startswith(b"application/grpc"):
+            self._begin(NotGrpc(self, stream_id, length, 415, "the content type is not gRPC's"), ends)
+        elif make_handler := self._methods.get(request.path):
+            self._begin(Stream(self, stream_id, make_handler(), length), ends)
         else:
-            self._streams[stream_id] = stream = Stream(self, stream_id, make_handler())
-            if ends:
-                stream.on_end()
-            return
-        self.output.append(refusal)
+            self.output.append(ending(stream_id, refusal_block(Status.UNIMPLEMENTED, "no such method", 200), ends))
+            self._closed_streams.note(stream_id, Closure.PEER_ENDED if ends else Closure.OURS)
+
+    def _begin(self, stream: Stream, ends: bool) -> None:
+        self._streams[stream.id] = stream
+        stream.on_window()
+        if ends:
+            stream.on_end()
 
     def _on_reset(self, flags: int, stream_id: int, payload: bytes) -> None:
         if stream := self._stream(stream_id):
-            stream.close()
+            stream.close(Closure.PEER_RESET)
 
     def _on_settings(self, flags: int, stream_id: int, payload: bytes) -> None:
         if len(payload) % frames.SETTING.size or (flags & ACK and payload):
@@ -343,6 +375,7 @@ class Connection(asyncio.Protocol):
 _READERS = {
     DATA: Connection._on_data,
     frames.HEADERS: Connection._on_headers,
+    frames.PRIORITY: Connection._on_priority,
     frames.CONTINUATION: Connection._on_continuation,
     frames.RST_STREAM: Connection._on_reset,
     frames.SETTINGS: Connection._on_settings,

@@ -12,6 +12,7 @@ from struct import Struct
 from typing import TYPE_CHECKING
 
 from payload_processor.server.transports.direct import frames
+from payload_processor.server.transports.direct.closed import Closure
 from payload_processor.server.transports.direct.frames import (
     DATA,
     END_HEADERS,
@@ -23,7 +24,7 @@ from payload_processor.server.transports.direct.frames import (
     frame,
 )
 from payload_processor.server.transports.direct.headers import Status, refusal_block, response_block, trailer_block
-from payload_processor.server.transports.direct.service import Handler
+from payload_processor.server.transports.direct.service import Handler, Unary
 
 if TYPE_CHECKING:
     from payload_processor.server.transports.direct.connection import Connection
@@ -42,6 +43,7 @@ class Stream:
         "_closed",
         "_connection",
         "_context",
+        "_declared_bytes",
         "_drained",
         "_handler",
         "_inbox",
@@ -56,7 +58,7 @@ class Stream:
         "send_window",
     )
 
-    def __init__(self, connection: "Connection", stream_id: int, handler: Handler) -> None:
+    def __init__(self, connection: "Connection", stream_id: int, handler: Handler, length: int | None) -> None:
         self._connection = connection
         self._handler = handler
         handler.push = self._push
@@ -68,6 +70,7 @@ class Stream:
         self._wants_room = False
         self._outbox: deque[memoryview] | None = None
         self._receive_window = STREAM_WINDOW_BYTES
+        self._declared_bytes = length  # what its content-length still promises; gRPC clients send none
         self._replied = False
         self._closed = False
         self.id = stream_id
@@ -80,6 +83,11 @@ class Stream:
         if window < 0 or self.peer_ended:
             self.reset(ErrorCode.STREAM_CLOSED if self.peer_ended else ErrorCode.FLOW_CONTROL_ERROR)
             return
+        if self._declared_bytes is not None:
+            self._declared_bytes -= stop - start
+            if self._declared_bytes < 0:
+                self.reset(ErrorCode.PROTOCOL_ERROR)
+                return
         inbox, size = self._inbox, stop - start - _PREFIX_BYTES
         idle = not (inbox or self._task or self._outbox)
         if idle and 0 <= size <= self._connection.max_message_bytes and _read_prefix(data, start) == (0, size):
@@ -92,8 +100,13 @@ class Stream:
                 self._advance()
 
     def on_end(self) -> None:
+        if self._closed:
+            return
         self.peer_ended = True
-        self._advance()
+        if self._declared_bytes:
+            self.reset(ErrorCode.PROTOCOL_ERROR)
+        else:
+            self._advance()
 
     def on_window(self) -> None:
         """Either of the windows that we send into has grown."""
@@ -105,13 +118,13 @@ class Stream:
         self._connection.output.append(frames.reset(self.id, code))
         self.close()
 
-    def close(self) -> None:
+    def close(self, closure: Closure = Closure.OURS) -> None:
         if self._closed:
             return
         self._closed, self._outbox = True, None
         self._inbox.clear()
         self._release_room()
-        self._connection.forget(self)
+        self._connection.forget(self, closure)
         if self._task:
             self._task.cancel()  # the handler is closed once it has unwound
         else:
@@ -267,7 +280,33 @@ class Stream:
     def _finish(self, status: Status, message: str = "") -> None:
         block = trailer_block(status, message) if self._replied else refusal_block(status, message, 200)
         self._connection.output.append(ending(self.id, block, self.peer_ended))
-        self.close()
+        self.close(Closure.PEER_ENDED if self.peer_ended else Closure.OURS)
+
+
+class NotGrpc(Stream):
+    """A plain HTTP request. It is told in words what this port is, and what it sends is dropped."""
+
+    __slots__ = ()
+
+    def __init__(self, connection: "Connection", stream_id: int, length: int | None, status: int, why: str) -> None:
+        super().__init__(connection, stream_id, Unary(bytes), length)
+        connection.output.append(frame(HEADERS, END_HEADERS, stream_id, refusal_block(Status.INTERNAL, why, status)))
+        self._outbox = deque([memoryview(f"This port serves gRPC, and {why}.\n".encode())])
+
+    def _handle(self, message: bytes) -> None:
+        pass
+
+    def _advance(self) -> None:
+        self._inbox.clear()
+        if self._closed or self._outbox:
+            return
+        if not self._replied:
+            self._replied = True
+            self._connection.output.append(frame(DATA, END_STREAM, self.id))
+        if self.peer_ended:
+            self.close(Closure.PEER_ENDED)
+        elif self._receive_window < _LOW_WINDOW_BYTES:
+            self.reset(ErrorCode.NO_ERROR)
 
 
 def ending(stream_id: int, block: bytes, peer_ended: bool) -> bytes:
