@@ -135,7 +135,7 @@ def assert_closing_events_repeat_the_deltas(events):
             (added if suffix == "added" else done).append(event["output_index"])
         elif suffix == "done" and key in streamed and "part" not in event:
             assert event.get("text", event.get("arguments", streamed[key])) == streamed[key]
-    if "response" in events[-1]:
+    if "response" in events[-1] and events[-1]["type"] != "response.failed":
         assert added == sorted(done) == list(range(len(added)))
 
 

@@ -17,7 +17,7 @@ from payload_processor.dialects.responses.shapes import Json
 _NUMBER_KEY = b'"sequence_number"'
 _NUMBER = re.compile(_NUMBER_KEY + rb"\s*:\s*(\d{1,15})")
 _MAX_ID_CHARS = 2048
-_ACTED_ON = ("context_length_exceeded", "insufficient_quota")  # Codex explains these, and does not try again
+_OVERFLOW = "context_length_exceeded"  # Codex explains this one in its own words, and does not try again
 _WORTH_RETRYING = (408, 409)
 
 
@@ -56,7 +56,7 @@ class FailedResponse:
     def _code(self, error: Reject) -> str:
         """Codex tries again after any code that it does not know, and a refusal would only be repeated."""
         is_backends = isinstance(error, StreamError) and error.violation is Violation.PROVIDER
-        if error.code and (error.code in _ACTED_ON or (is_backends and self._passed_through)):
+        if error.code and (error.code == _OVERFLOW or (is_backends and self._passed_through)):
             return error.code
         if error.status == 429:
             return "rate_limit_exceeded"
