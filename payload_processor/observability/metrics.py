@@ -18,6 +18,7 @@ MAX_LABEL_CHARS = 200
 # llm-d's buckets, so that its dashboards keep working.
 HOOK_BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
 TTFT_BUCKETS = (0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)
+DELAY_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _NAME = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 
 
@@ -119,6 +120,11 @@ class CoreMetrics:
         )
         self.in_flight = metrics.gauge("payload_processor_requests_in_flight", "Requests being processed.").labels()
         self.held_bytes = metrics.gauge("payload_processor_buffered_bytes", "Body bytes held in memory.").labels()
+        self.loop_lag = metrics.histogram(
+            "payload_processor_event_loop_lag_seconds",
+            "How late a timer fires. Every chunk of an open stream waits about as long.",
+            buckets=DELAY_BUCKETS,
+        ).labels()
         self.plugin_errors = metrics.counter(
             "payload_processor_plugin_errors_total", "Hooks that raised or ran out of time.", ["plugin_name", "hook"]
         )

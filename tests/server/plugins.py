@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import gc
 import os
+import re
 import threading
 from pathlib import Path
 
@@ -121,3 +122,11 @@ class Chatty:
     def process_request(self, state, request):
         print("x" * 2**20)
         self._log.warning("x" * 2**20)
+
+
+class Spins:
+    """Never returns from a request that has the header `x-spin`. A regular expression keeps the GIL meanwhile."""
+
+    def process_request(self, state, request):
+        if "x-spin" in request.headers:
+            re.fullmatch(r"(a+)+", "a" * 100 + "!")

@@ -4,6 +4,7 @@ import ipaddress
 import ssl
 from urllib.parse import urlsplit
 
+from payload_processor.server.admin.health import LIVENESS
 from payload_processor.server.envoy.options import Json
 from payload_processor.server.settings import Settings, SettingsError
 
@@ -18,6 +19,15 @@ _FLOOD_LIMITS = dict.fromkeys(("max_outbound_control_frames", "max_outbound_fram
 # Workers that share a port are dealt connections at random, so Envoy needs several, and must keep renewing them.
 _CONNECTIONS_PER_WORKER = 4
 _REQUESTS_PER_CONNECTION = 100
+# A worker with a socket of its own gets no new requests while its event loop is blocked.
+_HEALTH_CHECK = {
+    "grpc_health_check": {"service_name": LIVENESS},
+    "interval": "0.5s",
+    "no_traffic_interval": "0.5s",
+    "timeout": "1.5s",
+    "unhealthy_threshold": 1,
+    "healthy_threshold": 1,
+}
 
 
 def processor_cluster(settings: Settings) -> Json:
@@ -34,6 +44,10 @@ def processor_cluster(settings: Settings) -> Json:
         options["common_http_protocol_options"] = {"max_requests_per_connection": _REQUESTS_PER_CONNECTION}
     cluster = _cluster(PROCESSOR_CLUSTER, *places)
     cluster["typed_extension_protocol_options"] = {"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": options}
+    if len(settings.worker_sockets) > 1:
+        cluster["health_checks"] = [_HEALTH_CHECK]
+        # Only when no worker answers does Envoy try them all. By default it would once half of them fail.
+        cluster["common_lb_config"] = {"healthy_panic_threshold": {"value": 1}}
     if settings.uses_tls:  # unverified, since the certificate is self-signed and the peer is on this machine
         cluster["transport_socket"] = _tls({"common_tls_context": {"alpn_protocols": ["h2"]}})
     return cluster

@@ -1,6 +1,7 @@
 """The program of a worker process. Its argument is the descriptor on which the supervisor calls it."""
 
 import asyncio
+import os
 import signal
 import socket
 import sys
@@ -11,7 +12,7 @@ import uvloop
 from payload_processor.api.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.observability.logs import configure_logging
-from payload_processor.observability.output import queue_output
+from payload_processor.observability.output import drain_output, queue_output
 from payload_processor.server.settings import Settings
 from payload_processor.server.transports.tls import TlsMaterial
 from payload_processor.server.workers.channel import answer_calls
@@ -30,7 +31,7 @@ class Child:
         self, settings: Settings, document: Document, tls: TlsMaterial | None, log_level: int, once_ready: bool
     ) -> list[Upstream]:
         configure_logging(log_level, settings.log_format)
-        self.worker = Worker(settings, document, tls)
+        self.worker = Worker(settings, document, tls, _give_up)
         return await self.worker.start(once_ready=once_ready)
 
     async def status(self) -> tuple[bool, bool]:
@@ -38,6 +39,12 @@ class Child:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.worker, name)
+
+
+def _give_up() -> None:
+    """Ending closes our sockets, so that any Envoy turns to the other workers. The supervisor starts a new one."""
+    drain_output()
+    os._exit(1)
 
 
 async def _serve(connection: socket.socket) -> None:

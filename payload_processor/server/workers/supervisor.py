@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Metric
+from prometheus_client import Metric
 
 from payload_processor.api.context import Series
 from payload_processor.api.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.observability.merge import cumulative, merge
-from payload_processor.observability.metrics import add_process_metrics
+from payload_processor.observability.metrics import MetricRegistry, add_process_metrics
 from payload_processor.pipeline.pipeline import StartError
 from payload_processor.server.envoy.process import check_port_is_free
 from payload_processor.server.settings import Settings
@@ -67,7 +67,9 @@ class Supervisor:
         self._slots = [_Slot(own) for own in own_sockets or [settings] * settings.worker_count]
         self._keepers: list[asyncio.Task[None]] = []
         self._stopping = False
-        self._own_metrics = CollectorRegistry()
+        own = MetricRegistry(max_label_values=1)
+        self._stalled = own.gauge("payload_processor_workers_stalled", "Workers whose event loop is blocked.").labels()
+        self._own_metrics = own.registry
         add_process_metrics(self._own_metrics)
 
     @property
@@ -80,7 +82,8 @@ class Supervisor:
 
     @property
     def ready(self) -> bool:
-        return not self._stopping and bool(self._serving) and all(worker.ready for worker in self._serving)
+        serving = self._serving
+        return not self._stopping and any(not w.stalled for w in serving) and all(w.ready for w in serving)
 
     async def start(self) -> list[Upstream]:
         if self._settings.shares_port:  # or we would silently share it with another processor's workers
@@ -166,6 +169,7 @@ class Supervisor:
 
     async def collect(self) -> list[Metric]:
         await asyncio.gather(*(worker.collect() for worker in self._present if worker.started))
+        self._stalled.set(sum(worker.stalled for worker in self._serving))
         return merge([*(slot.metrics for slot in self._slots), self._own_metrics.collect()])
 
     async def announce_stop(self) -> None:

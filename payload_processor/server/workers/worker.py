@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
@@ -21,6 +22,7 @@ from payload_processor.server.settings import Settings, SettingsError
 from payload_processor.server.transports.grpcio import GrpcioTransport
 from payload_processor.server.transports.interface import Transport
 from payload_processor.server.transports.tls import TlsMaterial
+from payload_processor.server.workers.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from payload_processor.server.workers.tracing import Tracing
@@ -62,7 +64,11 @@ class Workers(Protocol):
 
 
 class Worker:
-    def __init__(self, settings: Settings, document: Document, tls: TlsMaterial | None) -> None:
+    """`give_up` is called, from another thread, if a hook blocks the event loop past `--hook-timeout`."""
+
+    def __init__(
+        self, settings: Settings, document: Document, tls: TlsMaterial | None, give_up: Callable[[], None] | None = None
+    ) -> None:
         self.changing = asyncio.Lock()
         self._runtime = runtime = Runtime(settings.limits, workers=settings.worker_count)
         add_process_metrics(runtime.registry.registry)
@@ -72,6 +78,7 @@ class Worker:
         assumed = Modes(pb.BUFFERED, pb.NONE) if settings.assume_body_mode == "buffered" else Modes()
         processor = Processor(runtime, assumed, settings.early_end)
         self._transport = _transport(settings, processor, tls, Health(lambda: self.ready))
+        self._watchdog = Watchdog(runtime.metrics.loop_lag, settings.limits.hook_timeout, give_up)
         self._listening = self._stopping = False
         self._prepared: Pipeline | None = None
         self._retiring: set[asyncio.Task[None]] = set()
@@ -87,6 +94,7 @@ class Worker:
         self._listening = True
         gc.collect()
         gc.freeze()  # what start-up made is never garbage, so collections need not walk it
+        self._watchdog.start()
         return pipeline.upstreams
 
     async def prepare(self, document: Document) -> list[Upstream]:
@@ -129,7 +137,10 @@ class Worker:
     async def stop(self, grace: float) -> None:
         self._stopping = True
         if self._listening:
-            await self._transport.stop(grace)
+            try:
+                await self._transport.stop(grace)
+            finally:
+                self._watchdog.stop()
             self._listening = False
         await self.discard()
         pipeline = self._runtime.pipeline

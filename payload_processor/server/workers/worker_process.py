@@ -16,6 +16,7 @@ from payload_processor.server.workers.worker import CLOSE_SECONDS
 
 log = logging.getLogger(__name__)
 STUCK_SECONDS = 60  # a worker whose event loop is silent for this long is killed
+STALLED_SECONDS = 3  # and after this long it is reported
 STATUS_SECONDS = 0.25
 METRICS_SECONDS = 5  # the most counting that a crash can lose
 
@@ -27,6 +28,7 @@ class WorkerProcess:
         self.started = False
         self.serving = False  # started, and not told to stop
         self.ready = False
+        self.stalled = False
         self.metrics: list[Metric] = []  # as last reported
         self._process = process
         self._caller = caller
@@ -53,7 +55,7 @@ class WorkerProcess:
         try:
             while True:
                 async with asyncio.timeout(STUCK_SECONDS):
-                    self.ready, terminated = await self.call("status")
+                    self.ready, terminated = await self._status()
                 if terminated:
                     return True
                 if clock() >= collect_at:
@@ -67,8 +69,23 @@ class WorkerProcess:
             pass
         return False
 
+    async def _status(self) -> tuple[bool, bool]:
+        def note_stall() -> None:
+            self.stalled = True
+            log.warning("a worker is not answering", extra={"pid": self.pid})
+
+        timer = asyncio.get_running_loop().call_later(STALLED_SECONDS, note_stall)
+        try:
+            status: tuple[bool, bool] = await self.call("status")
+        finally:
+            timer.cancel()
+        self.stalled = False
+        return status
+
     async def collect(self) -> None:
         """A worker that is busy or gone keeps its last figures, so that it cannot fail a scrape."""
+        if self.stalled:
+            return
         with suppress(StartError, TimeoutError):
             async with asyncio.timeout(2):
                 self.metrics = await self.call("collect")
