@@ -111,16 +111,24 @@ class MatchProfilePicker:
         self._context = context
 
     def link(self) -> None:
-        known = list(self._context.profiles)
-        wanted = {f"rules[{position}].profile": matcher.profile for position, matcher in enumerate(self._matchers)}
-        for where, name in (wanted | {"default": self._default}).items():
-            if name is not None and name not in known:
-                close = get_close_matches(name, known, 1)
-                hint = f'did you mean "{close[0]}"?' if close else f"the profiles are {', '.join(known)}"
-                raise ValueError(f'{where}: no profile named "{name}"; {hint}')
+        require_profiles(self._context, [matcher.profile for matcher in self._matchers], self._default)
 
     def pick(self, state: CycleState, request: InferenceRequest, profiles: Mapping[str, Profile]) -> Profile:
         name = next((matcher.profile for matcher in self._matchers if matcher.matches(request)), self._default)
         if name is None:
-            raise Reject(404, "No profile of the gateway matches this request.", code="no_profile")
+            raise no_profile()
         return profiles[name]
+
+
+def require_profiles(context: PluginContext, of_rules: list[str], default: str | None) -> None:
+    known = list(context.profiles)
+    wanted = {f"rules[{position}].profile": name for position, name in enumerate(of_rules)}
+    for where, name in (wanted | {"default": default}).items():
+        if name is not None and name not in known:
+            close = get_close_matches(name, known, 1)
+            hint = f'did you mean "{close[0]}"?' if close else f"the profiles are {', '.join(known)}"
+            raise ValueError(f'{where}: no profile named "{name}"; {hint}')
+
+
+def no_profile() -> Reject:
+    return Reject(404, "No profile of the gateway matches this request.", code="no_profile")
