@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
+from payload_plugins.translate.models.rules import ModelRule
 from payload_plugins.translate.registry import find_provider, hint
 from payload_processor import HeaderName, Headers, Parameters, Reject, Secret
 
@@ -58,6 +59,8 @@ class BackendConfig(Parameters):
     """Request fields, by OpenAI's names, to use when the client gives none."""
     overrides: dict[str, Any] = Field(default_factory=dict)
     """Request fields that replace the client's, under any spelling. Null removes a field."""
+    model_rules: list[ModelRule] = Field(default_factory=list)
+    """Corrections and additions to the built-in table of what each model accepts. A later entry wins."""
     strict: bool | None = None
     """In place of the plugin's strict, for this backend."""
     extra_paths: list[Annotated[str, AfterValidator(_endpoint)]] = Field(default_factory=list)

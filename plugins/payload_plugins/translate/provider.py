@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from payload_plugins.translate.config import BackendConfig
 from payload_plugins.translate.endpoints import PATHS, Api
+from payload_plugins.translate.models.table import ModelTable
 from payload_plugins.translate.neutral import (
     ChatRequest,
     CompletionsRequest,
@@ -64,12 +65,14 @@ class Provider(Registered):
 
     native: frozenset[Api] = frozenset()
     key_header = "authorization"
+    name_in_table = ""  # selects the entries that the table of model rules has for a built-in provider
 
     def __init__(self, config: BackendConfig, context: PluginContext) -> None:
         self.config = config
         self.context = context
         self.options: Any = config.options
         self.limits = context.limits
+        self.model_table = ModelTable(self.name_in_table, config.model_rules, self.base_model_name)
 
     def default_url(self) -> str | None:
         """The public address. None makes `url` required."""
@@ -84,6 +87,10 @@ class Provider(Registered):
 
     async def close(self) -> None:
         pass
+
+    def base_model_name(self, model: str) -> str:
+        """The name under which the table of model rules knows a model, for a deployment or an ARN that hides it."""
+        return model
 
     def is_native(self, api: Api, model: str) -> bool:
         return api in self.native

@@ -40,6 +40,7 @@ class _Normaliser(MessagesNormaliser):
 class Anthropic(Provider):
     """Anthropic's API. Its own clients pass through, and OpenAI chat clients are translated."""
 
+    name_in_table = "anthropic"
     options_type = AnthropicOptions
     options: AnthropicOptions
     native = ANTHROPIC_APIS

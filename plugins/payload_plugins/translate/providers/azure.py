@@ -8,6 +8,7 @@ from payload_plugins.translate.providers.openai import LimitOptions, OpenAI
 from payload_processor import PluginContext
 
 _URL_PATH = re.compile(r"(?P<root>.*?)(?:/openai(?:(?P<v1>/v1)|/deployments/(?P<deployment>[^/]+))?(?:/.*)?)?/*")
+_MODEL_IN_NAME = re.compile(r"(?<![a-z0-9])(?:gpt-?\d|o\d(?![a-z0-9]))[^*?]*$", re.IGNORECASE)
 _PER_DEPLOYMENT = ("/chat/completions", "/completions", "/embeddings", "/audio/", "/images/")
 
 
@@ -19,6 +20,7 @@ class AzureOptions(LimitOptions):
 class Azure(OpenAI):
     """Azure OpenAI. The model's name, or the backend's `model`, is the deployment."""
 
+    name_in_table = "azure"
     options_type = AzureOptions
     options: AzureOptions
     key_header = "api-key"
@@ -40,6 +42,13 @@ class Azure(OpenAI):
 
     def base_url(self) -> str:
         return self._url
+
+    def base_model_name(self, model: str) -> str:
+        """A deployment's name often holds its model's. Failing that, the one name that clients use for it may."""
+        config = self.config
+        alias = config.models[0] if config.model == model and len(config.models) == 1 else ""
+        found = (_MODEL_IN_NAME.search(name) for name in (self._deployment or "", model, alias))
+        return next((match[0] for match in found if match), model)
 
     def path(self, usual: str, model: str) -> str:
         path = super().path(usual, model)

@@ -44,6 +44,7 @@ class _Completions(DoneOptional, CompletionsNormaliser):
 class OpenAI(Provider):
     """OpenAI's API, or a compatible server. OpenAI clients pass through, and Anthropic clients are translated."""
 
+    name_in_table = "openai"
     options_type: ClassVar[type[Parameters]] = OpenAIOptions
     options: LimitOptions
     native = OPENAI_APIS

@@ -62,6 +62,7 @@ class BedrockOptions(Parameters):
 class Bedrock(Provider):
     """Bedrock's models, with an API key or with SigV4."""
 
+    name_in_table = "bedrock"
     options_type = BedrockOptions
     options: BedrockOptions
 
@@ -97,6 +98,9 @@ class Bedrock(Provider):
             if name not in self.config.headers:
                 del outgoing.headers[name]
         return self._signer.sign(outgoing) if self._signer else super().authorize(outgoing)
+
+    def base_model_name(self, model: str) -> str:
+        return Family.of(model, self.options.base_model).model or (model if "claude-" in model else "claude")
 
     def chat(self, request: ChatRequest) -> Call:
         body = converse_body(

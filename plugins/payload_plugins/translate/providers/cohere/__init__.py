@@ -27,6 +27,8 @@ _STATUSES = {498: 400, 499: 502}
 class Cohere(Provider):
     """Cohere's /v2/chat and /v2/embed."""
 
+    name_in_table = "cohere"
+
     def default_url(self) -> str | None:
         return "https://api.cohere.com"
 

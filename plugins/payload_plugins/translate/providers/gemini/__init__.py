@@ -33,6 +33,7 @@ class GeminiOptions(Parameters):
 class Gemini(Provider):
     """Gemini on AI Studio: chat from OpenAI and Anthropic clients, and embeddings."""
 
+    name_in_table = "gemini"
     options_type = GeminiOptions
     options: GeminiOptions
     key_header = "x-goog-api-key"

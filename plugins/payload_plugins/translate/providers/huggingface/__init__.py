@@ -46,6 +46,7 @@ class HuggingFaceOptions(Parameters):
 class HuggingFace(Provider):
     """Chat over /v1/chat/completions; completions and embeddings over the native routes."""
 
+    name_in_table = "huggingface"
     options_type = HuggingFaceOptions
     options: HuggingFaceOptions
 

@@ -24,6 +24,8 @@ _ROUTE_AT_END = re.compile(r"/(?:chat/completions|fim/completions|embeddings)/*(
 class Mistral(Provider):
     """Mistral's chat and embeddings, and text completions with Codestral."""
 
+    name_in_table = "mistral"
+
     def default_url(self) -> str | None:
         return "https://api.mistral.ai"
 

@@ -28,6 +28,8 @@ _TOO_LONG = re.compile(r"prompt too long|exceeds (?:the|maximum) context length"
 class Ollama(Provider):
     """Ollama's /api/chat, /api/generate and /api/embed."""
 
+    name_in_table = "ollama"
+
     def __init__(self, config: BackendConfig, context: PluginContext) -> None:
         super().__init__(config, context)
         self._named_options: set[str] = set()

@@ -47,6 +47,7 @@ class VertexOptions(GeminiOptions):
 class Vertex(Gemini):
     """Gemini and Claude on Vertex AI, with OAuth tokens that are renewed in the background, or an API key."""
 
+    name_in_table = "vertex"
     options_type = VertexOptions
     options: VertexOptions
     api_version = "v1"
