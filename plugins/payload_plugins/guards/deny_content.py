@@ -4,13 +4,14 @@ from typing import Annotated, NoReturn, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from payload_plugins.guards.actions import Action, Direction
 from payload_plugins.guards.decoding import Decoder, Form
 from payload_plugins.guards.lazy_dfa import State, step
 from payload_plugins.guards.pacing import Steps, at_once, blocks, paced
 from payload_plugins.guards.parts import PartFilters
 from payload_plugins.guards.patterns import Patterns, PatternScan, Rule
 from payload_plugins.guards.phrases import Phrases, fold
-from payload_plugins.guards.scope import Direction, Directions, Guard, Unreadable, blocked
+from payload_plugins.guards.scope import Directions, Guard, Unreadable
 from payload_plugins.guards.syntax import MAX_HELD_CHARS, Pattern, check_hold_back, parse, without_optional_end
 from payload_processor import (
     CycleState,
@@ -41,6 +42,8 @@ class DenyContentParameters(Parameters):
     """Regular expressions to deny, in Python's syntax. Start one with `(?i)` to ignore case."""
     directions: Directions = Field(default=["request", "response"])
     """What to check."""
+    action: Action = "block"
+    """`log` counts and logs what would have been blocked, and changes nothing."""
     unreadable: Unreadable = "refuse"
     """What to do with traffic whose text cannot be read, such as token ids or an unknown API."""
 
@@ -61,17 +64,16 @@ class DenyContent(Guard):
     """
 
     def __init__(self, parameters: DenyContentParameters, context: PluginContext) -> None:
-        super().__init__(parameters.directions, parameters.unreadable)
+        super().__init__(context, parameters.directions, parameters.unreadable, parameters.action)
         rules = [
             Rule(f"patterns[{index}]", without_optional_end(parse(pattern)))
             for index, pattern in enumerate(parameters.patterns)
         ]
         self.phrases = Phrases(parameters.phrases) if parameters.phrases else None
         self.patterns = Patterns(rules, across_strings=True) if rules else None
-        self._log = context.logger
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
-        self.refuse_unreadable(request)
+        self.refuse_unreadable(state, request)
         return paced(self._check_request(request.texts())) if self.reads_requests else None
 
     def process_response_event(
@@ -85,8 +87,7 @@ class DenyContent(Guard):
         return filters.process(event)
 
     def deny(self, rule: str, direction: Direction) -> NoReturn:
-        self._log.info("content blocked", extra={"rule": rule, "direction": direction})
-        raise blocked(direction)
+        raise self.findings.denied(rule, direction)
 
     def _open_filter(self, kind: type[Delta]) -> "_PartCheck | _ContentCheck":
         return _PartCheck(self, "arguments") if kind is ToolCallDelta else _ContentCheck(self)

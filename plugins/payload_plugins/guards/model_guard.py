@@ -4,7 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from payload_plugins.guards.scope import Unreadable, blocked, require_readable
+from payload_plugins.guards.actions import Action
+from payload_plugins.guards.scope import Guard, Unreadable
 from payload_processor import CycleState, Duration, InferenceRequest, Parameters, PluginContext, Reject
 
 _INSTRUCTIONS = """\
@@ -34,6 +35,8 @@ class ModelGuardParameters(Parameters):
     """How long to wait for the answer."""
     max_chars: int = Field(default=100_000, gt=0)
     """The most text to judge. A longer request is refused, never judged in part."""
+    action: Action = "block"
+    """`log` counts and logs what would have been refused, and lets the request pass once the model has answered."""
     unreadable: Unreadable = "refuse"
     """What to do with a request whose text cannot be read, such as token ids or an unknown API."""
 
@@ -44,13 +47,14 @@ class ModelGuardParameters(Parameters):
         return self
 
 
-class ModelGuard:
+class ModelGuard(Guard):
     """Asks a model whether to allow each request, and refuses unless it clearly says so.
 
     A denied request gets a 403. If the model fails, is late, or gives any other answer, the request gets a 503.
     """
 
     def __init__(self, parameters: ModelGuardParameters, context: PluginContext) -> None:
+        super().__init__(context, ["request"], parameters.unreadable, parameters.action)
         self._parameters = parameters
         self._context = context
         self._verdicts = {word.casefold(): True for word in parameters.allow}
@@ -62,16 +66,15 @@ class ModelGuard:
 
     async def process_request(self, state: CycleState, request: InferenceRequest) -> None:
         parameters = self._parameters
-        if parameters.unreadable == "refuse":
-            require_readable(request)
+        self.refuse_unreadable(state, request)
         texts = [(text.role, value) for text in request.texts() if (value := text.value).strip()]
         if not texts:
             return
         if sum(len(value) for _, value in texts) > parameters.max_chars:
             message = f"The request has more text than a guardrail can check (maxChars, {parameters.max_chars})."
-            raise Reject(413, message, code="request_too_large")
+            raise self.findings.refused("maxChars", "request", 413, message, "request_too_large")
         if not await self._allows("\n\n".join(f"{role}: {value}" for role, value in texts)):
-            raise blocked("request")
+            raise self.findings.denied("verdict", "request")
 
     async def _allows(self, transcript: str) -> bool:
         parameters = self._parameters
@@ -105,4 +108,5 @@ class ModelGuard:
 
     def _unavailable(self, reason: str) -> Reject:
         self._context.logger.warning("the guard model gave no verdict: %s", reason)
-        return Reject(503, "A guardrail could not check this request.", code="guard_unavailable")
+        message = "A guardrail could not check this request."
+        return self.findings.refused("unavailable", "request", 503, message, "guard_unavailable")

@@ -1,11 +1,11 @@
 import re
-from collections.abc import Awaitable
-from functools import partial
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
+from payload_plugins.guards.actions import Action, Direction
 from payload_plugins.guards.entities import Entity, rules_for
 from payload_plugins.guards.masking import Masker
 from payload_plugins.guards.pacing import Steps, paced
@@ -19,7 +19,7 @@ from payload_plugins.guards.placeholders import (
     PlaceholderScan,
     placeholder_for,
 )
-from payload_plugins.guards.scope import Direction, Directions, Guard, Unreadable
+from payload_plugins.guards.scope import Directions, Guard, Unreadable
 from payload_plugins.guards.syntax import Pattern, check_hold_back, parse
 from payload_processor import (
     CycleState,
@@ -53,6 +53,8 @@ class RedactPiiParameters(Parameters):
     """Further kinds: a name for the placeholder, and a regular expression in Python's syntax."""
     directions: Directions = Field(default=["request"])
     """Where to mask."""
+    action: Literal["mask", "block", "log"] = "mask"
+    """`block` refuses a request or reply that holds a value. `log` counts and logs the kinds, and changes nothing."""
     restore: bool = False
     """Whether the client gets the request's values back where the reply has their placeholders. Needs `key`."""
     key: Secret | None = None
@@ -66,6 +68,8 @@ class RedactPiiParameters(Parameters):
     def _can_be_enforced(self) -> Self:
         if not self.entities and not self.patterns:
             raise ValueError("redact-pii needs entities or patterns")
+        if self.restore and self.action == "block":
+            raise ValueError("action: block masks nothing, so there is nothing to restore")
         if self.restore and self.key is None:
             raise ValueError("restore needs a key, such as key: {env: PII_KEY}, that all replicas share")
         if self.restore and "request" not in self.directions:
@@ -82,21 +86,23 @@ class RedactPii(Guard):
     """
 
     def __init__(self, parameters: RedactPiiParameters, context: PluginContext) -> None:
-        super().__init__(parameters.directions, parameters.unreadable, restores=parameters.restore)
+        self._action = parameters.action
+        self._restores = parameters.restore and parameters.action == "mask"
+        on_refusal: Action = "log" if parameters.action == "log" else "block"
+        super().__init__(context, parameters.directions, parameters.unreadable, on_refusal, restores=self._restores)
         # Of two matches of the same text the earlier rule wins, so a custom pattern can rename a built-in kind.
-        rules = [Rule(KNOWN, parse(PLACEHOLDER), only_known=True)] if parameters.restore else []
+        rules = [Rule(KNOWN, parse(PLACEHOLDER), only_known=True)] if self._restores else []
         rules += [Rule(name.upper().replace("-", "_"), parse(source)) for name, source in parameters.patterns.items()]
         rules += [rule for entity in dict.fromkeys(parameters.entities) for rule in rules_for(entity)]
         self._patterns = Patterns(rules)
         self._key = parameters.key
-        self._restores = parameters.restore
         self._skips_reasoning = parameters.reasoning == "pass"
         self._masked = context.metrics.counter(
             "payload_processor_redactions_total", "Values that redact-pii masked.", ("entity", "direction")
         )
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
-        self.refuse_unreadable(request)
+        self.refuse_unreadable(state, request)
         return paced(self._mask_request(state, request.texts())) if self.reads_requests else None
 
     def process_response_event(
@@ -110,12 +116,12 @@ class RedactPii(Guard):
         return filters.process(event)
 
     def _mask_request(self, state: CycleState, texts: list[Text]) -> Steps[None]:
-        key, originals = self._current_key(), dict[str, str]()
+        mask, originals = self._masking("request"), dict[str, str]()
 
         def replace(name: str, value: str) -> str:
             if name == KNOWN:
                 return value
-            placeholder = self._mask(key, "request", name, value)
+            placeholder = mask(name, value)
             if self._restores:
                 originals[placeholder] = value
             return placeholder
@@ -129,14 +135,14 @@ class RedactPii(Guard):
                 source = yield from _undo_restoring(source, originals)
             scan = PatternScan(self._patterns, originals)
             masker = Masker("arguments" if text.is_json else "content", scan, replace, quotes_numbers=True)
-            if (masked := (yield from masker.whole(source))) != original:
+            if (masked := (yield from masker.whole(source))) != original and not self.observes_only:
                 text.value = masked
         if originals:
             state[self] = self._reply_filters(originals)
 
     def _reply_filters(self, originals: dict[str, str]) -> PartFilters:
         known = Placeholders(originals)
-        mask = partial(self._mask, self._current_key() if self.reads_replies else None, "response")
+        mask = self._masking("response")
 
         def replace(name: str, value: str) -> str:
             return originals[value] if name == KNOWN else mask(name, value)
@@ -151,12 +157,22 @@ class RedactPii(Guard):
 
         return PartFilters(open_filter)
 
-    def _mask(self, key: bytes | None, direction: Direction, name: str, value: str) -> str:
-        self._masked.labels(name.lower(), direction).inc()
-        return placeholder_for(key, name, value)
+    def _masking(self, direction: Direction) -> Callable[[str, str], str]:
+        """Serves one request or reply: takes the action on a value of a kind, and gives what stands in for it."""
+        key = None if self._key is None else self._key.value.encode("utf-8", "surrogateescape")
+        logged: set[str] = set()
 
-    def _current_key(self) -> bytes | None:
-        return None if self._key is None else self._key.value.encode("utf-8", "surrogateescape")
+        def mask(name: str, value: str) -> str:
+            if self._action == "mask":
+                self._masked.labels(name.lower(), direction).inc()
+            elif self._action == "block":
+                raise self.findings.denied(name.lower(), direction)
+            elif name not in logged:
+                logged.add(name)
+                self.findings.record(name.lower(), direction, would_be="masked")
+            return placeholder_for(key, name, value)
+
+        return mask
 
 
 def _undo_restoring(reasoning: str, originals: dict[str, str]) -> Steps[str]:

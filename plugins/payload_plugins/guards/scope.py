@@ -5,15 +5,29 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from payload_processor import CycleState, InferenceRequest, InferenceResponse, Reject
+from payload_plugins.guards.actions import Action, Direction, Findings
+from payload_processor import CycleState, InferenceRequest, InferenceResponse, PluginContext
 
-Direction: TypeAlias = Literal["request", "response"]
 Directions = Annotated[list[Direction], Field(min_length=1)]
 Unreadable: TypeAlias = Literal["refuse", "pass"]
+_HOOKS: dict[str, Direction] = {
+    "process_request": "request",
+    "process_response_headers": "response",
+    "process_response_event": "response",
+}
 
 
 class Guard:
-    def __init__(self, directions: Collection[Direction], unreadable: Unreadable, *, restores: bool = False) -> None:
+    def __init__(
+        self,
+        context: PluginContext,
+        directions: Collection[Direction],
+        unreadable: Unreadable,
+        action: Action,
+        *,
+        restores: bool = False,
+    ) -> None:
+        self.findings = Findings(context, action)
         self.reads_requests = "request" in directions
         self.reads_replies = "response" in directions
         self._refuses = unreadable == "refuse"
@@ -25,28 +39,25 @@ class Guard:
             "process_response_event": edits_replies,
         }
         self.unused_hooks = {hook for hook, is_used in used.items() if not is_used}
+        self.observes_only = action == "log"
+        for hook, direction in _HOOKS.items() if self.observes_only else ():
+            if used[hook]:
+                setattr(self, hook, self.findings.on_trial(getattr(self, hook), direction))
 
     def process_response_headers(self, state: CycleState, response: InferenceResponse) -> None:
         """A guard for replies alone may be listed for replies alone, and has then not seen the request."""
-        self.refuse_unreadable(state.request)
+        if not state.get((self, "checked")):
+            self.refuse_unreadable(state, state.request)
 
-    def refuse_unreadable(self, request: InferenceRequest) -> None:
+    def refuse_unreadable(self, state: CycleState, request: InferenceRequest) -> None:
         if not self._refuses:
             return
-        if self.reads_requests:
-            require_readable(request)
+        if not self.reads_requests:
+            state[self, "checked"] = True
+        elif problem := request.unreadable:
+            raise self.findings.unreadable("request", problem)
         if self.reads_replies and (problem := _reply_problem(request)):
-            message = f"A guardrail cannot read the reply to this request: {problem}."
-            raise Reject(403, message, code="unreadable_content")
-
-
-def require_readable(request: InferenceRequest) -> None:
-    if problem := request.unreadable:
-        raise Reject(403, f"A guardrail cannot read this request: {problem}.", code="unreadable_content")
-
-
-def blocked(direction: Direction) -> Reject:
-    return Reject(403, f"The {direction} was blocked by a content policy.", code="content_denied")
+            raise self.findings.unreadable("response", problem)
 
 
 def _reply_problem(request: InferenceRequest) -> str | None:
