@@ -54,7 +54,7 @@ def flag_reference() -> Iterator[str]:
 
     def rows(command: str, names: Iterable[str]) -> Iterator[list[str]]:
         for name in names:
-            action = commands[command]._option_string_actions[name]
+            action = commands[command]._option_string_actions[name]  # noqa: SLF001
             spelled = ", ".join(f"`{option}`" for option in action.option_strings)
             yield [spelled, str(action.metavar or ""), str(action.help)]
 

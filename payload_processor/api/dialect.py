@@ -17,9 +17,10 @@ class Text:
     """One text in a body. Assign to `value` to edit the body.
 
     If `is_json`, the value is JSON source (tool arguments, a schema), and an edit must keep it valid.
+    `holder[key]` is where the text stands in the body.
     """
 
-    __slots__ = ("_holder", "_key", "_on_edit", "is_json", "kind", "role")
+    __slots__ = ("_on_edit", "holder", "is_json", "key", "kind", "role")
 
     def __init__(
         self,
@@ -29,8 +30,8 @@ class Text:
         kind: TextKind = "text",
         on_edit: Callable[[], None] | None = None,
     ) -> None:
-        self._holder = holder
-        self._key = key
+        self.holder = holder
+        self.key = key
         self._on_edit = on_edit
         self.role = role
         self.kind = kind
@@ -38,13 +39,13 @@ class Text:
 
     @property
     def value(self) -> str:
-        stored = self._holder[self._key]
+        stored = self.holder[self.key]
         return stored if isinstance(stored, str) else dump_json(stored).decode()
 
     @value.setter
     def value(self, text: str) -> None:
         if text != self.value:
-            self._holder[self._key] = text if isinstance(self._holder[self._key], str) else load_json(text)
+            self.holder[self.key] = text if isinstance(self.holder[self.key], str) else load_json(text)
             if self._on_edit:
                 self._on_edit()
 

@@ -72,7 +72,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
         flag, command = unknown[0].partition("=")[0], commands[arguments.command]
-        known = command._option_string_actions
+        known = command._option_string_actions  # noqa: SLF001 (argparse has no public list of its flags)
         hint = suggest(flag, known) if flag.startswith("-") else ""
         if flag == "--plugin":  # as in early releases of the Go processor
             hint = "; list plugins in a --config-file"

@@ -56,6 +56,10 @@ class Normaliser(ABC):
         self._provider_reason: str | None = None
         self._items = 0
 
+    def open_parts(self) -> list[PartKey]:
+        """The parts that have begun and not ended."""
+        return list(self._open)
+
     def read(self, frame: Frame) -> list[Event]:
         """The events of one frame. Whatever follows completion gives none."""
         if self.completed:

@@ -106,7 +106,7 @@ class EventStage:
                     if result and type(result[-1]) is Completed:
                         if type(event) is not Completed:  # later hooks still need their cue to release held text
                             cut_off = [later for later in events[position:] if type(later) is PartEnded]
-                            ended = [*cut_off, *(PartEnded(*key) for key in normaliser._open)]
+                            ended = [*cut_off, *(PartEnded(*key) for key in normaliser.open_parts())]
                             kept[-1:-1] = [part for part in ended if part not in kept]
                         break
                 elif kept is not None:

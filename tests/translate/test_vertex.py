@@ -26,7 +26,7 @@ def vertex(harness):
 )
 def test_public_addresses(harness, provider, options, url):
     plugin = harness(one_backend(provider, options=options)).plugin("translate")
-    assert plugin._backends["b"].provider.default_url() == url
+    assert plugin.backends["b"].provider.default_url() == url
 
 
 @pytest.mark.parametrize(

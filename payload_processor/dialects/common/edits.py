@@ -54,11 +54,11 @@ class Draft:
         self._copies: dict[int, Any] = {}
         self.body = deepcopy(original, self._copies)
         for source, value in edits:
-            holder = self.of(source._holder)
+            holder = self.of(source.holder)
             try:
-                Text(holder, source._key, source.role).value = value
+                Text(holder, source.key, source.role).value = value
             except ValueError:
-                holder[source._key] = {}  # a hook left no JSON of it
+                holder[source.key] = {}  # a hook left no JSON of it
 
     def of(self, original: Any) -> Any:
         return self._copies[id(original)]

@@ -35,9 +35,7 @@ def block_kind(block: dict[str, Any]) -> type[Delta] | None:
 
 def _side_texts(block: dict[str, Any], kind: type[Delta] | None) -> Iterator[Text]:
     own_field = _OWN_FIELD[kind] if kind else None
-    return (
-        text for text in texts_in([block], 0, "assistant") if not (text._holder is block and text._key == own_field)
-    )
+    return (text for text in texts_in([block], 0, "assistant") if not (text.holder is block and text.key == own_field))
 
 
 class MessagesNormaliser(SideTextNormaliser):

@@ -35,7 +35,7 @@ class Item:
 
     def edits(self, repeats: Iterable[slots.Slot], side: Edits) -> Edits:
         """What makes these slots show the text that hooks let through. A side text has been through them itself."""
-        shown = {(id(text._holder), text._key) for text, _ in side}
+        shown = {(id(text.holder), text.key) for text, _ in side}
         return [
             (Text(holder, name, "assistant"), part.text.decode("utf-8", "surrogatepass"))
             for channel, position, holder, name in repeats

@@ -141,7 +141,7 @@ class ResponsesNormaliser(SideTextNormaliser):
         return repeats
 
     def _show_others(self, texts: Iterable[Text], repeats: set[_Place]) -> None:
-        self.side_texts(text for text in texts if (id(text._holder), text._key) not in repeats)
+        self.side_texts(text for text in texts if (id(text.holder), text.key) not in repeats)
 
     def _on_last(self, response: dict[str, Any], name: str) -> None:
         if usage := response.get("usage"):

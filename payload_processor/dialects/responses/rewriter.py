@@ -340,7 +340,7 @@ def _edited(event: Json, edits: Edits) -> Json:
         return event
     draft = Draft(event, changed)
     for text, _ in changed:
-        holder = draft.of(text._holder)
+        holder = draft.of(text.holder)
         if isinstance(holder, dict) and holder.get("logprobs"):
             holder["logprobs"] = []
     return draft.body

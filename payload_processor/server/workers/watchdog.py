@@ -104,7 +104,7 @@ class Watchdog:
         while not self._stopped.wait(LOOK_SECONDS):
             if self._due != seen:
                 seen, stall = self._due, None
-            elif frame := sys._current_frames().get(loop_thread):
+            elif frame := sys._current_frames().get(loop_thread):  # noqa: SLF001 (a documented function)
                 stall = stall or self._new_stall()
                 stall.look(frame, time.monotonic() - seen)
                 del frame  # it would keep a request's body alive

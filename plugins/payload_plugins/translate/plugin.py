@@ -32,19 +32,19 @@ class Translate:
     needs_both_directions = True
 
     def __init__(self, parameters: TranslateParameters, context: PluginContext) -> None:
-        self._backends: dict[str, Backend] = {}
+        self.backends: dict[str, Backend] = {}
         for config in parameters.backends:
             try:
-                self._backends[config.name] = Backend(config, context, strict=parameters.strict)
+                self.backends[config.name] = Backend(config, context, strict=parameters.strict)
             except ValueError as error:
                 raise ValueError(f'backend "{config.name}": {error}') from error
         self._passes_unmatched = parameters.unmatched == "pass"
         self._side_caller = SideCaller(context)
-        self.upstreams = [Upstream(backend.name, backend.url) for backend in self._backends.values()]
+        self.upstreams = [Upstream(backend.name, backend.url) for backend in self.backends.values()]
 
     async def start(self) -> None:
         try:
-            for backend in self._backends.values():
+            for backend in self.backends.values():
                 await backend.provider.start()
         except BaseException:
             await self.close()
@@ -52,7 +52,7 @@ class Translate:
 
     async def close(self) -> None:
         await self._side_caller.close()
-        for backend in self._backends.values():
+        for backend in self.backends.values():
             await backend.provider.close()
 
     def encode_request(
@@ -67,10 +67,10 @@ class Translate:
         return backend.encode(api, request)
 
     async def call_backend(self, backend: str, request: InferenceRequest, timeout: float) -> SideReply:
-        return await self._side_caller.call(self._backends[backend], request, timeout)
+        return await self._side_caller.call(self.backends[backend], request, timeout)
 
     def _for_model(self, request: InferenceRequest) -> Backend | None:
-        model, backends = request.model, self._backends.values()
+        model, backends = request.model, self.backends.values()
         if model:
             for backend in backends:
                 if backend.serves(model):
@@ -92,7 +92,7 @@ class Translate:
         if request.is_upgrade:
             return None
         method, path = request.method, plain_path(request.path)
-        if listing := [backend for backend in self._backends.values() if backend.lists(method, path)]:
+        if listing := [backend for backend in self.backends.values() if backend.lists(method, path)]:
             if not request.model:
                 return listing[0]
             found = next((backend for backend in listing if backend.serves(request.model)), None)
@@ -106,7 +106,7 @@ class Translate:
     def _answer_models(self, state: CycleState, wanted: str | None, *, for_anthropic: bool) -> None:
         members = state.profile.request if state.profile else ()
         plugins = dict.fromkeys([self, *(member.plugin for member in members if isinstance(member.plugin, Translate))])
-        backends = [backend for plugin in plugins for backend in plugin._backends.values()]
+        backends = [backend for plugin in plugins for backend in plugin.backends.values()]
         if wanted is not None:
             if any(backend.serves(wanted) for backend in backends):
                 raise Answer(_model_entry(wanted, for_anthropic))

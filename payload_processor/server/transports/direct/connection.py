@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import cast
+from typing import ClassVar, cast
 
 from payload_processor.server.transports.direct import frames
 from payload_processor.server.transports.direct.closed import ClosedStreams, Closure
@@ -208,7 +208,7 @@ class Connection(asyncio.Protocol):
         if kind == frames.GOAWAY and len(payload) < 8:
             raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, "a GOAWAY frame is too short")
         # Unknown types mean nothing to us. Nor does GOAWAY: the peer closes when it has finished.
-        if reader := _READERS.get(kind):
+        if reader := self._READERS.get(kind):
             reader(self, flags, stream_id, payload)
 
     def _stream(self, stream_id: int) -> Stream | None:
@@ -371,15 +371,14 @@ class Connection(asyncio.Protocol):
         while self.blocked and self.send_window > 0:
             self.blocked.pop(next(iter(self.blocked))).on_window()
 
-
-_READERS = {
-    DATA: Connection._on_data,
-    frames.HEADERS: Connection._on_headers,
-    frames.PRIORITY: Connection._on_priority,
-    frames.CONTINUATION: Connection._on_continuation,
-    frames.RST_STREAM: Connection._on_reset,
-    frames.SETTINGS: Connection._on_settings,
-    frames.PUSH_PROMISE: Connection._on_push_promise,
-    frames.PING: Connection._on_ping,
-    frames.WINDOW_UPDATE: Connection._on_window_update,
-}
+    _READERS: ClassVar = {
+        DATA: _on_data,
+        frames.HEADERS: _on_headers,
+        frames.PRIORITY: _on_priority,
+        frames.CONTINUATION: _on_continuation,
+        frames.RST_STREAM: _on_reset,
+        frames.SETTINGS: _on_settings,
+        frames.PUSH_PROMISE: _on_push_promise,
+        frames.PING: _on_ping,
+        frames.WINDOW_UPDATE: _on_window_update,
+    }
