@@ -94,6 +94,7 @@ class Gateway:
         tls=False,
         edit_envoy=None,
         use_run=False,
+        command=COMMAND,
     ):
         self.directory = directory
         self.config_file = directory / "config.yaml"
@@ -109,7 +110,7 @@ class Gateway:
             own = ["run", f"--port={self.port}", f"--upstream={upstream}"]
         else:
             own = ["serve", f"--grpc-port={self.grpc_port}", f"--secure-serving={tls}"]
-        self.processor = Process([*COMMAND, *own, *common], directory / "processor.log", env)
+        self.processor = Process([*command, *own, *common], directory / "processor.log", env)
         try:
             if not use_run:
                 self._start_envoy(upstream, MODES.get(mode, mode), tls, edit_envoy)
