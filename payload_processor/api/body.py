@@ -108,7 +108,7 @@ class Body(ABC):
         self._raw, self.parsed, self._encode, self._snapshot = raw, None, None, b"{}"
         self._edited, self._received = False, True
 
-    def withhold(self, reason: Exception) -> None:
+    def withhold(self, reason: Exception | None) -> None:
         """The body exists but will not be sent to us, so whoever asks for it gets `reason` raised."""
         self._withheld = reason
 

@@ -7,6 +7,8 @@ from typing import Any
 class Reject(Exception):
     """Ends the request with an error in the client's dialect. The client reads `message`; logs do not."""
 
+    plugin: str | None = None  # whose hook raised it or failed, which the pipeline notes
+
     def __init__(
         self,
         status: int,

@@ -7,6 +7,7 @@ Optional attributes of a plugin:
     observes_only = True          its event hook changes nothing, so a reply that cannot be read may pass
     needs_both_directions = True  listing it for one direction only is a config error
     unused_hooks = {"name", ...}  hooks that its parameters leave nothing to do for
+    private_headers = ("name",)   request headers that name the client, which providers are not sent
     ready = False                 keeps the worker unready until it is true
 
 Optional methods: `link()` once all plugins are built, `start()` before serving, and `close()` at the end.
@@ -22,6 +23,11 @@ from payload_processor.api.state import CycleState, Outcome, Profile
 
 _T = TypeVar("_T")
 _MaybeAwaitable: TypeAlias = Awaitable[_T] | _T
+
+
+class RequestHeadersProcessor(Protocol):
+    def process_request_headers(self, state: CycleState, request: InferenceRequest) -> _MaybeAwaitable[None]:
+        """Runs for every request before its body is read, wherever the plugin is listed. For authentication."""
 
 
 class PreProcessor(Protocol):

@@ -1,6 +1,6 @@
 """What hooks share during one request."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal
@@ -50,7 +50,17 @@ class CycleState(dict[Hashable, Any]):
     `time.perf_counter()` of the request's arrival. `backend` names the backend that `translate` chose.
     """
 
-    __slots__ = ("_wants_usage", "backend", "metadata", "profile", "request", "response", "started_at")
+    __slots__ = (
+        "_wants_usage",
+        "allowed_models",
+        "backend",
+        "client",
+        "metadata",
+        "profile",
+        "request",
+        "response",
+        "started_at",
+    )
 
     def __init__(self, request: InferenceRequest) -> None:
         self.request = request
@@ -59,6 +69,8 @@ class CycleState(dict[Hashable, Any]):
         self.backend: str | None = None
         self.metadata: dict[str, Any] = {}
         self.started_at = perf_counter()
+        self.client: str | None = None  # who sent the request, once a plugin has authenticated it
+        self.allowed_models: Container[str] | None = None  # what that client may use; None is everything
         self._wants_usage = False
 
     @property

@@ -64,10 +64,14 @@ class Translation(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Upstream:
-    """A place that Envoy must reach: requests whose `x-gateway-backend` is `name` go to `url`'s host."""
+    """A place that Envoy must reach: requests whose `x-gateway-backend` is `name` go to `url`'s host.
+
+    They go without the headers in `withheld`, which the pipeline fills in from plugins' `private_headers`.
+    """
 
     name: str
     url: str
+    withheld: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,8 +18,9 @@ def check(arguments: argparse.Namespace, settings: Settings) -> int:
 
 
 def _describe(pipeline: Pipeline) -> Iterator[str]:
-    if pipeline.pre or pipeline.picker:
+    if pipeline.gates or pipeline.pre or pipeline.picker:
         yield "\nevery request"
+        yield from _row("request headers", pipeline.gates)
         yield from _row("pre-processors", pipeline.pre)
         yield from _row("picker", [pipeline.picker] if pipeline.picker else [])
     for name, chain in pipeline.chains.items():

@@ -6,6 +6,7 @@ from payload_processor.api.state import Member
 from payload_processor.config.document import Document, Location, suggest
 from payload_processor.config.model import Config, FullReference
 from payload_processor.pipeline.plugin import (
+    ARRIVAL,
     ENCODE,
     FINISH,
     PICK,
@@ -44,6 +45,7 @@ class Layout:
         self.post = self._stage(config.post_processing.plugins, "postProcessing")
         self._require(self.pre, (*REQUEST_HOOKS, FINISH), "pre_process or process_request")
         self._require(self.post, (*RESPONSE_HOOKS, ENCODE, FINISH), "response")
+        self._put_gates_first()
         self.datalayer = {
             section: self._place(references, ("datalayer", section)) for section, references in config.datalayer
         }
@@ -67,9 +69,15 @@ class Layout:
         is_list = isinstance(self._document.data.get(key), list)
         return self._place(references, (key,) if is_list else (key, "plugins"))
 
+    def _put_gates_first(self) -> None:
+        """A plugin that sees a request's headers guards every profile, so no list can leave it out or outrun it."""
+        gates = [entry for entry in self._declared.values() if entry.plugin.has(ARRIVAL) and entry.plugin.has(PRE)]
+        first = {entry.plugin for entry in gates}
+        self.pre = [*gates, *(entry for entry in self.pre if entry.plugin not in first)]
+
     def _require(self, placed: list[Placed], hooks: tuple[str, ...], wanted: str) -> None:
         for entry in placed:
-            if not entry.plugin.has(*hooks):
+            if not entry.plugin.has(*hooks) and not (entry.plugin.has(ARRIVAL) and hooks != (PICK,)):
                 has = ", ".join(entry.plugin.steps) or "no hooks"
                 problem = f'"{entry.plugin.name}" has no {wanted} hook, so it cannot stand here; it has {has}'
                 raise self._document.error(entry.location, problem)

@@ -17,11 +17,23 @@ from payload_processor.config.registry import UnusableType, find_type
 from payload_processor.config.validation import validate
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.pipeline import Pipeline
-from payload_processor.pipeline.plugin import ENCODE, HOOKS, PICK, POST, PRE, REQUEST, Plugin, Step
+from payload_processor.pipeline.plugin import (
+    ARRIVAL,
+    ENCODE,
+    HOOKS,
+    PICK,
+    POST,
+    PRE,
+    REQUEST,
+    REQUEST_HOOKS,
+    Plugin,
+    Step,
+)
 from payload_processor.pipeline.runtime import Runtime
 
 log = logging.getLogger(__name__)
 _HOOK_LIKE = ("process_request", "process_response", "pre_process", "post_process", "on_request", "on_response")
+_ALWAYS_RUN = (ARRIVAL, PICK)
 _ARGUMENTS = {
     "pick": "state, request, profiles",
     "process_response_event": "state, response, event",
@@ -52,11 +64,12 @@ def load_pipeline(document: Document, runtime: Runtime, *, placeholder_secrets: 
         _link(entry, document)
 
     pre = [entry.plugin for entry in layout.pre]
+    before = [*(entry.plugin for entry in declared.values() if entry.plugin.has(ARRIVAL)), *pre]
     post = [*(entry.plugin for entry in layout.post), *wiring.attached]
     chains = {
         name: Chain(
             wiring.profiles[name],
-            [*pre, layout.picker.plugin] if layout.picker else pre,
+            [*before, layout.picker.plugin] if layout.picker else before,
             [*(entry.plugin for entry in placed.request), *wiring.attached],
             _with_post_processors([entry.plugin for entry in placed.response], post),
         )
@@ -75,7 +88,9 @@ def _with_post_processors(response: list[Plugin], post: list[Plugin]) -> list[Pl
 
 def _warn_of_idle_hooks(declared: Iterable[Placed], running: set[Step], document: Document) -> None:
     for entry in declared:
-        if idle := [hook for hook, step in entry.plugin.steps.items() if step not in running and hook != PICK]:
+        if idle := [
+            hook for hook, step in entry.plugin.steps.items() if step not in running and hook not in _ALWAYS_RUN
+        ]:
             problem = f'"{entry.plugin.name}" is not listed where {" and ".join(idle)} would run'
             log.warning("%s", document.describe(entry.location, problem))
 
@@ -157,7 +172,7 @@ def _hook_mistake(plugin: Plugin) -> str | None:
         if method not in HOOKS and (method.startswith(_HOOK_LIKE) or suggest(method, absent, cutoff=0.92)):
             return f"{cls.__name__}.{method} is not a hook{suggest(method, absent) or '; rename it'}"
     for hook, step in plugin.steps.items():
-        arguments = _ARGUMENTS.get(hook) or ("state, request" if hook in (PRE, REQUEST, ENCODE) else "state, response")
+        arguments = _ARGUMENTS.get(hook) or ("state, request" if hook in REQUEST_HOOKS else "state, response")
         try:
             inspect.signature(step.method).bind(*arguments.split(", "))
         except TypeError:

@@ -8,7 +8,8 @@ from payload_processor.pipeline.exchange import Exchange
 
 
 class RequestSide:
-    """Hooks run once, when the whole body is here, or on the headers if Envoy will not send it whole.
+    """Hooks other than `process_request_headers` run once, when the whole body is here, or on the headers
+    if Envoy will not send it whole.
 
     no body       headers ▶ hooks ▶ reply
     BUFFERED      headers ▶ reply; one body ▶ hooks ▶ reply with the header changes
@@ -29,6 +30,8 @@ class RequestSide:
     async def on_headers(self, end: bool) -> list[bytes]:
         request, mode = self._exchange.request, self._modes.request
         self.open = not end
+        if self._exchange.pipeline.gates:
+            await self._exchange.run_gates()
         if not end and not request.is_upgrade:
             if mode in (pb.BUFFERED, FULL_DUPLEX):
                 declared = request.headers.get("content-length", "")

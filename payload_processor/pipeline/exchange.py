@@ -62,6 +62,17 @@ class Exchange:
         self.pipeline.acquire()
         runtime.metrics.in_flight.inc()
 
+    async def run_gates(self) -> None:
+        """Runs the hooks that may refuse a request for its headers alone."""
+        request = self.request
+        request.content.withhold(HookMisuse("the body has not come yet; read it in pre_process"))
+        try:
+            for step in self.pipeline.gates:
+                if type(pending := self._start_request_hook(step, request)) is Pending:
+                    await pending
+        finally:
+            request.content.withhold(None)
+
     async def run_request(self, raw: bytes) -> tuple[TrackedHeaders, bytes | None]:
         """Runs the request hooks. Gives the headers to send, and the body unless it is the one that came."""
         state, pipeline, request = self.state, self.pipeline, self.request

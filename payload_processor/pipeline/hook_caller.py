@@ -5,16 +5,17 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
 from inspect import isawaitable
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from payload_processor.api.errors import Answer, Fault, Reject
 from payload_processor.api.state import CycleState
-from payload_processor.pipeline.plugin import BODY, HEADERS, POST, PRE, REQUEST, HookMisuse, Step
+from payload_processor.pipeline.plugin import ARRIVAL, BODY, HEADERS, POST, PRE, REQUEST, HookMisuse, Step
 from payload_processor.pipeline.runtime import Runtime, Trace
 from payload_processor.pipeline.served import ServedRequest, ServedResponse
 
 log = logging.getLogger(__name__)
-_EDIT_IN_PLACE = (PRE, REQUEST, HEADERS, BODY, POST)
+_EDIT_IN_PLACE = (ARRIVAL, PRE, REQUEST, HEADERS, BODY, POST)
+_Error = TypeVar("_Error", bound=BaseException)
 
 
 def internal_error() -> Fault:
@@ -78,7 +79,7 @@ class HookCaller:
             log.error("a plugin failed: %s", error, extra=where)
         else:
             log.error("a plugin failed", extra=where, exc_info=error)
-        return internal_error()
+        return _blame(step, internal_error())
 
     async def _finish(self, step: Step, started: float, arguments: tuple[Any, ...], pending: Awaitable[Any]) -> Any:
         try:
@@ -114,7 +115,7 @@ class HookCaller:
     def _check_result(self, step: Step, message: ServedRequest | ServedResponse, result: Any) -> None:
         """Ignoring these would let a request past a plugin whose author meant to stop or change it."""
         if isinstance(result, Reject | Answer):
-            raise result
+            raise _blame(step, result)
         is_meant_as_edit = step.hook in _EDIT_IN_PLACE and isinstance(result, dict | Generator | AsyncGenerator)
         if is_meant_as_edit and result is not message.content.parsed:
             raise self.failed(step, HookMisuse(f"{step.hook} must edit in place, and return nothing"))
@@ -125,14 +126,21 @@ class HookCaller:
         if self._trace:
             self._trace.after_hook(step, None, error)
         if isinstance(error, Reject | Answer | GeneratorExit | KeyboardInterrupt) or _is_cancellation(error):
-            return error
+            return _blame(step, error)
         return self.failed(step, error)
 
     def _timed_out(self, step: Step) -> Fault:
         limit = self._runtime.limits.hook_timeout
         self._runtime.metrics.plugin_errors.labels(step.plugin.name, step.hook).inc()
         log.error("hooks ran past --hook-timeout", extra={"plugin": step.plugin.name, "hook": step.hook})
-        return Fault(504, f"The gateway's plugins took longer than --hook-timeout ({limit:g}s).", code="hook_timeout")
+        message = f"The gateway's plugins took longer than --hook-timeout ({limit:g}s)."
+        return _blame(step, Fault(504, message, code="hook_timeout"))
+
+
+def _blame(step: Step, error: _Error) -> _Error:
+    if isinstance(error, Reject):
+        error.plugin = step.plugin.name
+    return error
 
 
 async def settled(pending: Awaitable[Any]) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from payload_processor.api.translation import Upstream
-from payload_processor.pipeline.chain import Chain
-from payload_processor.pipeline.plugin import ENCODE, Plugin, Step
+from payload_processor.pipeline.chain import Chain, steps_of
+from payload_processor.pipeline.plugin import ARRIVAL, ENCODE, Plugin, Step
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +24,21 @@ class Pipeline:
         self, plugins: Sequence[Plugin], pre: Sequence[Step], picker: Step | None, chains: Mapping[str, Chain]
     ) -> None:
         self.plugins = plugins
+        self.gates = steps_of(plugins, ARRIVAL)
         self.pre = pre
         self.picker = picker  # None if there is one profile and nothing to ask
         self.chains = chains
         self.first_chain = next(iter(chains.values()))
         self.profiles = MappingProxyType({name: chain.profile for name, chain in chains.items()})
         self.needs_response_body = any(chain.needs_body for chain in chains.values())
+        self.private_headers = tuple(
+            sorted({name for plugin in plugins for name in getattr(plugin.instance, "private_headers", ())})
+        )
         self.upstreams: list[Upstream] = [
-            upstream for plugin in plugins if plugin.has(ENCODE) for upstream in plugin.instance.upstreams
+            Upstream(upstream.name, upstream.url, self.private_headers)
+            for plugin in plugins
+            if plugin.has(ENCODE)
+            for upstream in plugin.instance.upstreams
         ]
         self._started: list[Plugin] = []
         self._users = 0

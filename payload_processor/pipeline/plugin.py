@@ -7,12 +7,13 @@ from typing import Any
 from payload_processor.api.context import Series
 from payload_processor.observability.metrics import CoreMetrics
 
+ARRIVAL = "process_request_headers"
 PRE, PICK, REQUEST, ENCODE = "pre_process", "pick", "process_request", "encode_request"
 HEADERS, BODY = "process_response_headers", "process_response"
 EVENT, CHUNK, POST, FINISH = "process_response_event", "process_response_chunk", "post_process", "on_finish"
-REQUEST_HOOKS = (PRE, REQUEST, ENCODE)
+REQUEST_HOOKS = (ARRIVAL, PRE, REQUEST, ENCODE)
 RESPONSE_HOOKS = (HEADERS, BODY, EVENT, CHUNK, POST)
-HOOKS = (PRE, PICK, REQUEST, ENCODE, *RESPONSE_HOOKS, FINISH)
+HOOKS = (ARRIVAL, PRE, PICK, REQUEST, ENCODE, *RESPONSE_HOOKS, FINISH)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
