@@ -1,5 +1,6 @@
 """The public plugin API. Whatever is not listed here, or by `streaming` and `testing`, is internal."""
 
+from payload_processor.api.attempts import Attempt
 from payload_processor.api.context import PluginContext
 from payload_processor.api.dialect import Dialect, Text
 from payload_processor.api.errors import Answer, Reject
@@ -43,6 +44,7 @@ from payload_processor.dialects.endpoints import ENDPOINTS, plain_path
 __all__ = [
     "ENDPOINTS",
     "Answer",
+    "Attempt",
     "Completed",
     "CycleState",
     "Decoding",

@@ -23,6 +23,7 @@ class Limits:
     max_events_per_frame: int = _limit(128, "most events made from one frame")
     hook_timeout: float = _limit(8.0, "seconds for all hooks that answer one Envoy message; past it 504")
     max_label_values: int = _limit(200, "distinct values of one metric label; the rest count as 'other'")
+    max_pushed_bytes: int = _limit(32 * MIB, "largest reply to a group's attempt that bypasses Envoy; past it 502")
 
     def for_whole_reply(self) -> Self:
         """For reading a buffered reply as events: `max_response_bytes` has bounded its bytes already."""

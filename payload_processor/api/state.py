@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal
 
+from payload_processor.api.attempts import Attempt
 from payload_processor.api.events import Usage
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import InferenceResponse
@@ -47,13 +48,17 @@ class CycleState(dict[Hashable, Any]):
     """A dict for plugins' per-request data. Use `self` as the key for what no other plugin needs.
 
     `metadata` goes to Envoy as dynamic metadata in the namespace `payload_processor`. `started_at` is the
-    `time.perf_counter()` of the request's arrival. `backend` names the backend that `translate` chose.
+    `time.perf_counter()` of the request's arrival. `backend` names the backend that `translate` chose, and
+    `backend_model` the model that it was asked for if that is not the client's. With a group, both are the answering
+    backend's from the response hooks on. `attempts` are the requests that were sent to backends, in order.
     """
 
     __slots__ = (
         "_wants_usage",
         "allowed_models",
+        "attempts",
         "backend",
+        "backend_model",
         "client",
         "metadata",
         "profile",
@@ -67,6 +72,8 @@ class CycleState(dict[Hashable, Any]):
         self.response: InferenceResponse | None = None
         self.profile: Profile | None = None
         self.backend: str | None = None
+        self.backend_model: str | None = None
+        self.attempts: tuple[Attempt, ...] = ()
         self.metadata: dict[str, Any] = {}
         self.started_at = perf_counter()
         self.client: str | None = None  # who sent the request, once a plugin has authenticated it

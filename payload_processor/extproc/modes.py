@@ -49,6 +49,13 @@ def request_body_unavailable(modes: Modes) -> WrongMode:
     )
 
 
+def fallback_unavailable(modes: Modes) -> WrongMode:
+    return WrongMode(
+        f"a group cannot replace a reply while Envoy's response_body_mode is {mode_name(modes.response)}: "
+        "set it to FULL_DUPLEX_STREAMED, or to NONE with allow_mode_override"
+    )
+
+
 def response_body_unavailable(modes: Modes) -> WrongMode:
     return WrongMode(
         f"a plugin needs the response body, but Envoy's response_body_mode is {mode_name(modes.response)} and "

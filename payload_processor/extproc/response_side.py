@@ -44,7 +44,7 @@ class ResponseSide:
         """The status that the client has been sent, if any."""
         return None if self.holding else self._status
 
-    async def on_headers(self, message: pb.HttpHeaders) -> list[bytes]:
+    async def on_headers(self, message: pb.HttpHeaders, details: str | None = None) -> list[bytes]:
         exchange, end = self._exchange, message.end_of_stream
         chain = exchange.chain if exchange else None
         self._status = wire.read_status(message)
@@ -53,7 +53,7 @@ class ResponseSide:
             return [wire.reply("response_headers")]
         self.holding = True
         headers = wire.read_headers(message)
-        self._flow = flow = open_response(exchange, chain, headers, has_body=not end)
+        self._flow = flow = open_response(exchange, chain, headers, details, has_body=not end)
         await flow.start(can_hold=end or self._mode != pb.STREAMED)
         if end:
             return await self._end_without_body(flow)

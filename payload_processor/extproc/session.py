@@ -1,5 +1,6 @@
 """One ext_proc stream, which is one HTTP request."""
 
+import asyncio
 import logging
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,10 +15,13 @@ from payload_processor.extproc.modes import (
     USABLE_RESPONSE_MODES,
     Modes,
     WrongMode,
+    fallback_unavailable,
     response_body_unavailable,
 )
+from payload_processor.extproc.outlet import Outlet
 from payload_processor.extproc.request_side import RequestSide
 from payload_processor.extproc.response_side import ResponseSide
+from payload_processor.extproc.takeover import Takeover
 from payload_processor.observability.logs import request_id
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.hook_caller import internal_error
@@ -35,6 +39,7 @@ class Processor:
     runtime: Runtime
     assumed: Modes = field(default_factory=Modes)
     early_end: bool = False
+    override_works: bool = False  # Envoy has been seen to honour our choice of response mode
 
     def open(self) -> "Session":
         return Session(self)
@@ -50,6 +55,7 @@ class Session:
 
     The transport also sets `push`, which sends replies that answer no message and waits until the peer has taken
     them. The session calls it from a task of its own, one call at a time, and from then on `handle` gives no replies.
+    Its last call has no replies, and only lets the transport see `done`.
     """
 
     __slots__ = (
@@ -61,6 +67,7 @@ class Session:
         "_request",
         "_request_id",
         "_response",
+        "_takeover",
         "done",
         "push",
     )
@@ -71,6 +78,7 @@ class Session:
         self._exchange: Exchange | None = None
         self._request: RequestSide | None = None
         self._response: ResponseSide | None = None
+        self._takeover: Takeover | None = None  # in place of `_response`, unless a group's first attempt wins
         self._overrode = False
         self._metadata: dict[str, Any] = {}  # as last sent
         self._request_id = ""
@@ -99,13 +107,17 @@ class Session:
         return replies
 
     def close(self) -> None:
-        exchange, response = self._exchange, self._response
+        exchange, response = self._exchange, self._response or self._takeover
+        if self._takeover is not None:
+            self._takeover.cancel()
+        if response is not None and self._overrode and response.saw_body:
+            self._processor.override_works = True
         self.done = True
-        self._exchange = self._request = self._response = None
+        self._exchange = self._request = self._response = self._takeover = None
         if exchange is None or exchange.finished:
             return
         request_id.set(self._request_id)
-        if self._overrode and response is not None and response.holding and not response.saw_body:
+        if self._overrode and response is not None and response.holding and not self._processor.override_works:
             log.error(
                 "no response body came after we asked for it. Unless the client or the backend went away, Envoy "
                 "ignores our request: set allow_mode_override to true on its ext_proc filter"
@@ -162,6 +174,8 @@ class Session:
             return
         if chain.needs_body and mode not in USABLE_RESPONSE_MODES:
             raise response_body_unavailable(self._modes)
+        if exchange.contest is not None and mode != FULL_DUPLEX:
+            raise fallback_unavailable(self._modes)
         # Under full duplex, whatever Envoy has sent and we have not returned is lost when we close.
         if not (chain.needs_response or mode == FULL_DUPLEX or (request.open and self._modes.request == FULL_DUPLEX)):
             exchange.finish("completed")
@@ -174,17 +188,46 @@ class Session:
     async def _on_response_part(self, kind: str, message: pb.ProcessingRequest) -> list[bytes]:
         exchange, side = self._exchange, self._response
         if side is None:
+            if self._takeover is None and kind == "response_headers" and exchange and exchange.contest:
+                early_end = self._processor.early_end
+                self._takeover = Takeover(exchange, exchange.contest, self._push, early_end=early_end)
+            if self._takeover is not None:
+                return await self._on_contested_part(self._takeover, kind, message)
             if kind != "response_headers" and exchange and exchange.chain and exchange.chain.needs_response:
                 raise WrongMode("a response body came without its headers: set Envoy's response_header_mode to SEND")
             side = self._response = ResponseSide(exchange, self._response_mode, early_end=self._processor.early_end)
         if kind == "response_headers":
-            replies = await side.on_headers(message.response_headers)
+            details = wire.read_details(message) if exchange and exchange.route else None
+            replies = await side.on_headers(message.response_headers, details)
         elif kind == "response_body":
             replies = await side.on_body(message.response_body.body, message.response_body.end_of_stream)
         else:
             replies = await side.on_trailers()
         self.done = side.done
         return replies
+
+    async def _on_contested_part(self, takeover: Takeover, kind: str, message: pb.ProcessingRequest) -> list[bytes]:
+        replies = await takeover.on_message(kind, message)
+        if takeover.kept is not None:
+            self._takeover, self._response, self.done = None, takeover.kept, takeover.kept.done
+        elif takeover.outlet is not None and takeover.task is None:
+            takeover.task = asyncio.get_running_loop().create_task(self._replace_reply(takeover, takeover.outlet))
+        return replies
+
+    async def _replace_reply(self, takeover: Takeover, outlet: Outlet) -> None:
+        try:
+            await takeover.deliver_another()
+        except Exception as error:
+            await self._push(outlet.local(self._local_reply(error, self._exchange)))
+        # Only now, since a transport that sees `done` drops what is still being pushed.
+        self.done = True
+        await self._push([])
+
+    async def _push(self, replies: list[bytes]) -> None:
+        if (exchange := self._exchange) and exchange.state.metadata != self._metadata:
+            self._add_metadata(exchange, replies)
+        if self.push is not None:
+            await self.push(replies)
 
     def _add_metadata(self, exchange: Exchange, replies: list[bytes]) -> None:
         try:
@@ -208,7 +251,8 @@ class Session:
         return replies
 
     def _local_reply(self, error: Exception, exchange: Exchange | None) -> LocalReply:
-        sent = self._response.status if self._response else None
+        side = self._response or self._takeover
+        sent = side.status if side else None
         if isinstance(error, Answer) and exchange is not None:
             reply = answer_reply(error, exchange.request, exchange.dialect)
             if sent is not None:

@@ -15,6 +15,7 @@ SERVICE = "envoy.service.ext_proc.v3.ExternalProcessor"
 METADATA_NAMESPACE = "payload_processor"
 # Envoy takes any size, but other ext_proc clients (Google's load balancers) stop at 64 KB.
 MAX_PIECE_BYTES = 62000
+FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
 Changes = Mapping[str, Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
 
@@ -37,6 +38,14 @@ def read_status(message: pb.HttpHeaders) -> int:
         if header.key == ":status":
             return int(header.raw_value or header.value)
     return 0
+
+
+def read_details(message: pb.ProcessingRequest) -> str | None:
+    """Envoy's `response.code_details`, if its filter is set to send them."""
+    for attributes in message.attributes.values():
+        if "response.code_details" in attributes.fields:
+            return attributes.fields["response.code_details"].string_value
+    return None
 
 
 def _read_each_header(message: pb.HttpHeaders) -> TrackedHeaders:
@@ -121,7 +130,7 @@ def immediate(local: LocalReply) -> bytes:
     response = message.immediate_response
     response.status.code, response.body, response.details = local.status, local.body, local.details
     # Envoy sets these itself, and refuses the whole reply over a header that it does not let us change.
-    names = [n for n in local.headers if not n.startswith(ENVOYS_OWN) and n not in _FRAMING_HEADERS]
+    names = [n for n in local.headers if not n.startswith(ENVOYS_OWN) and n not in FRAMING_HEADERS]
     _mutate(response.headers, {name: local.headers.get_all(name) for name in names})
     return message.SerializeToString()
 
@@ -167,7 +176,6 @@ def _unchanged(kind: str) -> bytes:
     return message.SerializeToString()
 
 
-_FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
 _UNCHANGED = {
     f"{side}_{part}": _unchanged(f"{side}_{part}")
     for side in ("request", "response")

@@ -74,6 +74,10 @@ class BufferedFlow(ResponseFlow):
         self.complete(self._tolerated)
         return received if body is None else body
 
+    async def break_off(self, error: Reject) -> bytes:
+        await self._stage(self.chain.events).fail(error)
+        raise error
+
     async def _count(self, size: int) -> None:
         try:
             self.response.content.check_size(self._size)

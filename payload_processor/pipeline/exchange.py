@@ -1,8 +1,9 @@
 """One request's way through a pipeline: the request phase, and the end."""
 
 import logging
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+from payload_processor.api.attempts import Contest, Route
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.state import Outcome, Profile
 from payload_processor.api.translation import BACKEND_HEADER, Translation
@@ -28,6 +29,7 @@ class Exchange:
         "_observers",
         "_trace",
         "chain",
+        "contest",
         "dialect",
         "finished",
         "first_chunk_at",
@@ -37,6 +39,7 @@ class Exchange:
         "pipeline",
         "reads_usage",
         "request",
+        "route",
         "runtime",
         "state",
         "translation",
@@ -53,6 +56,8 @@ class Exchange:
         self.hooks = HookCaller(runtime, self.state, self._trace)
         self.chain: Chain | None = None  # set once the request has passed every request hook
         self.translation: Translation | None = None
+        self.route: Route | None = None  # the translation, if it accounts for its backend
+        self.contest: Contest | None = None  # the same, if it has several backends
         self.reads_usage = False  # a plugin asked for token counts
         self.hide_usage = False  # and the client did not
         self.first_chunk_at = 0.0
@@ -95,6 +100,9 @@ class Exchange:
         for step in chain.encoders:
             if self.translation is None:
                 self.translation = await self.hooks.call(step, request)
+        if hasattr(self.translation, "contested"):
+            self.route = cast(Route, self.translation)
+            self.contest = cast(Contest, self.route) if self.route.contested else None
         headers, body = self._outgoing(chain)
         self.chain = chain
         if raw:
@@ -153,14 +161,16 @@ class Exchange:
             log.warning("request failed: %s", error.message, extra=fields)
         else:
             log.info("request blocked", extra=fields)
-        self.finish("failed" if isinstance(error, Fault | StreamError) else "rejected", status, error.code)
+        self.finish("failed" if isinstance(error, Fault | StreamError) else "rejected", status, error)
 
-    def finish(self, kind: OutcomeKind, status: int | None = None, code: str | None = None) -> None:
+    def finish(self, kind: OutcomeKind, status: int | None = None, error: Reject | None = None) -> None:
         if self.finished:
             return
         self.finished = True
         state, metrics = self.state, self.runtime.metrics
         self.memory.close()
+        if self.route is not None:
+            self.route.close(error, aborted=kind == "aborted")
         metrics.in_flight.dec()
         metrics.requests.labels(state.profile.name if state.profile else "", kind).inc()
         if self.first_chunk_at:
@@ -168,7 +178,9 @@ class Exchange:
         if self.chain is not None and self.request.tracked_headers.has_changes():
             self.lost_change("request headers")
         if self._observers or self._trace:
-            outcome = Outcome(kind, status, state.response.usage if state.response else None, code)
+            outcome = Outcome(
+                kind, status, state.response.usage if state.response else None, error.code if error else None
+            )
             for step in reversed(self._observers.values()):
                 notify(self, step, outcome)
             if self._trace:

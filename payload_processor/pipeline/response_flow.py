@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from enum import Enum, auto
 
+from payload_processor.api.errors import Reject
 from payload_processor.decoding.errors import StreamError
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
@@ -57,6 +58,10 @@ class ResponseFlow(ABC):
 
     @abstractmethod
     async def feed(self, data: bytes, end: bool) -> bytes: ...
+
+    @abstractmethod
+    async def break_off(self, error: Reject) -> bytes:
+        """Takes the place of `feed` when the rest of the body will not come."""
 
     async def run_header_hooks(self) -> None:
         for step in self.chain.headers:

@@ -1,5 +1,8 @@
 """The buffering rule: which way a response takes through its chain."""
 
+from collections.abc import Callable
+
+from payload_processor.api.attempts import Route
 from payload_processor.api.body import is_json_type
 from payload_processor.api.errors import Reject
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
@@ -9,6 +12,7 @@ from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.buffered import BufferedFlow
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.origin import origin_of
 from payload_processor.pipeline.plugin import CHUNK
 from payload_processor.pipeline.response_flow import ResponseFlow
 from payload_processor.pipeline.served import ServedResponse, TrackedHeaders
@@ -17,7 +21,10 @@ from payload_processor.pipeline.streamed import StreamedFlow
 _JSON_LINES = ("application/x-ndjson", "application/jsonl", "application/jsonlines", "application/json-seq")
 
 
-def open_response(exchange: Exchange, chain: Chain, headers: TrackedHeaders, *, has_body: bool) -> ResponseFlow:
+def open_response(
+    exchange: Exchange, chain: Chain, headers: TrackedHeaders, details: str | None, *, has_body: bool
+) -> ResponseFlow:
+    """`details` are Envoy's `response.code_details`, if it gave them."""
     response = ServedResponse(headers, exchange.dialect, exchange.runtime.limits, exchange.memory.hold)
     exchange.state.response = response
     translation = exchange.translation
@@ -25,13 +32,21 @@ def open_response(exchange: Exchange, chain: Chain, headers: TrackedHeaders, *, 
         return _untranslated_flow(exchange, chain, response, has_body=has_body, checked=False)
     decoding = decoding_of(translation, response)
     if decoding.buffers:
-        return BufferedFlow(exchange, chain, response, translation.decode_body)
+        return BufferedFlow(exchange, chain, response, whole_decoder(translation, exchange.route, response, details))
     if (source := decoding.source) is None:
         checked = response.ok and exchange.dialect.generates
         return _untranslated_flow(exchange, chain, response, has_body=has_body, checked=checked)
     if chain.buffers:
         return BufferedFlow(exchange, chain, response, lambda whole: _transcode(source, whole))
     return StreamedFlow(exchange, chain, response, source)
+
+
+def whole_decoder(
+    translation: Translation, route: Route | None, response: InferenceResponse, details: str | None
+) -> Callable[[InferenceResponse], None]:
+    if route is None or response.ok:
+        return translation.decode_body
+    return lambda whole: route.decode_error(whole, origin_of(whole, details), details or "")
 
 
 def decoding_of(translation: Translation, response: InferenceResponse) -> Decoding:

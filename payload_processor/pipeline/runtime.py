@@ -1,8 +1,9 @@
 """What one worker keeps across requests and config reloads."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Protocol
 
+from payload_processor.api.attempts import Contest, Incoming
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.state import CycleState, Outcome
@@ -39,5 +40,6 @@ class Runtime:
         self.metrics = CoreMetrics(self.registry)
         self.tracer: Tracer | None = None
         self.side_calls: Callable[[InferenceRequest], SideReply] | None = None  # stands in for backends in tests
+        self.attempt_calls: Callable[[Contest, InferenceRequest], Awaitable[Incoming]] | None = None  # likewise
         self.shared: dict[Hashable, Any] = {}
         self.memory = MemoryBudget(limits.max_held_bytes, self.metrics.held_bytes)

@@ -109,6 +109,9 @@ class StreamedFlow(ResponseFlow):
             return await self._finish(output)
         return output if self._ending is None else self._noted(output)
 
+    async def break_off(self, error: Reject) -> bytes:
+        return await self._end_with_error(error)
+
     def _noted(self, output: bytes) -> bytes:
         if self._ending is not None:
             self._ending.note(output)

@@ -10,6 +10,7 @@ from payload_processor.api.headers import ENVOYS_OWN, Headers
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc.session import Session
 from payload_processor.extproc.wire import METADATA_NAMESPACE
+from payload_processor.pipeline.origin import FROM_BACKEND
 
 
 @dataclass
@@ -33,12 +34,16 @@ class Proxy:
         self.answered = False  # by the processor itself
         self.aborted = False  # the client's response broke off
 
-    async def send_headers(self, direction: str, pairs: Iterable[tuple[str, str]], *, end: bool) -> None:
+    async def send_headers(
+        self, direction: str, pairs: Iterable[tuple[str, str]], *, end: bool, details: str = FROM_BACKEND
+    ) -> None:
         side: Side = getattr(self, direction)
         side.headers, side.ended = Headers(pairs), end
         message = pb.ProcessingRequest()
         headers = getattr(message, f"{direction}_headers")
         headers.end_of_stream = end
+        if direction == "response":
+            message.attributes["envoy.filters.http.ext_proc"]["response.code_details"] = details
         for name, value in side.headers.pairs():
             headers.headers.headers.add(key=name, raw_value=value.encode(errors="surrogatepass"))
         await self._exchange(message)

@@ -25,6 +25,9 @@ def test_fields_have_envoys_numbers_and_types(name):
     for field in pb.DESCRIPTOR.message_types_by_name[name].fields:
         kind = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
         their = their_fields[field.name]
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            assert (field.number, "map") == (their.number, their.proto_type)
+            continue
         assert (field.number, field.is_repeated) == (their.number, their.repeated)
         assert kind == their.proto_type or (kind, their.proto_type) == ("int32", "enum")
 

@@ -83,6 +83,10 @@ class WireDialect(Dialect):
     def ends_stream(self, frame: Frame) -> bool:
         return is_done(frame)
 
+    def shows_work(self, frame: Frame) -> bool:
+        """Whether the model has begun something that gives no deltas, such as hidden reasoning or a web search."""
+        return False
+
     @abstractmethod
     def normaliser(self, model: str, limits: Limits) -> Normaliser: ...
 

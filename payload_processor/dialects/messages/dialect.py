@@ -77,6 +77,10 @@ class Messages(_AnthropicApi):
     def ends_stream(self, frame: Frame) -> bool:
         return event_of(frame).get("type") == "message_stop"
 
+    def shows_work(self, frame: Frame) -> bool:
+        block = event_of(frame).get("content_block")
+        return isinstance(block, dict) and block.get("type") != "text"
+
     def reply_texts(self, body: dict[str, Any]) -> list[Text]:
         return list(texts_in(body, "content", "assistant"))
 

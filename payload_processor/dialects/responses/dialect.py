@@ -77,6 +77,10 @@ class Responses(_ResponsesApi):
     def ends_stream(self, frame: Frame) -> bool:
         return event_of(frame).get("type") in slots.LAST_EVENTS
 
+    def shows_work(self, frame: Frame) -> bool:
+        item = event_of(frame).get("item")
+        return isinstance(item, dict) and item.get("type") != "message"
+
     def unreadable_reply(self, body: dict[str, Any]) -> str | None:
         is_fetched_later = body.get("background") and body.get("stream") not in (True, "true")
         return "it runs in the background" if is_fetched_later else None

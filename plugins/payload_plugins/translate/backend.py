@@ -1,6 +1,5 @@
 """One configured backend: turning a client's request into the one that goes to it."""
 
-import fnmatch
 import re
 from collections.abc import Awaitable, Sequence
 from urllib.parse import quote, unquote, urlsplit
@@ -8,6 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig
 from payload_plugins.translate.endpoints import PATHS, Api, may_climb
 from payload_plugins.translate.formats import FORMATS
+from payload_plugins.translate.model_globs import ModelGlobs
 from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
 from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.reply import BackendTranslation
@@ -35,11 +35,6 @@ _VERSION_AT_END = re.compile(r"/v\d[a-z\d]*$")
 _MAX_NAMED_FIELDS = 50
 
 
-def _any_of(globs: Sequence[str]) -> re.Pattern[str]:
-    """Each glob also matches itself, since some model names have brackets."""
-    return re.compile("|".join(rf"{fnmatch.translate(glob)}|{re.escape(glob)}\Z" for glob in globs) or "(?!)")
-
-
 class Backend:
     """Serves all requests. What it sends depends only on the request and its own config."""
 
@@ -56,29 +51,32 @@ class Backend:
         self._version = found[0] + "/" if (found := _VERSION_AT_END.search(self._base_path)) else None
         self._strict = strict if config.strict is None else config.strict
         self._settings = ConfiguredSettings(config.defaults, config.overrides)
-        self._models = _any_of(config.models)
-        self._extra_paths = _any_of(config.extra_paths)
+        self.models = ModelGlobs(config.models)
+        self._extra_paths = ModelGlobs(config.extra_paths)
 
     def serves(self, model: str) -> bool:
-        return self._models.match(model) is not None
+        return model in self.models
 
     def lists(self, method: str, path: str) -> bool:
-        return self._extra_paths.match(f"{method} {path}") is not None and not may_climb(path)
+        return f"{method} {path}" in self._extra_paths and not may_climb(path)
 
     @property
     def model_names(self) -> list[str]:
         """The names that clients can use, as far as the config spells them out."""
-        names = [name for name in self.config.models if "*" not in name and "?" not in name]
+        names = self.models.names
         return [*names, self.config.model] if self.config.model and self.serves(self.config.model) else names
 
-    def encode(self, api: Api, request: InferenceRequest) -> BackendTranslation | Awaitable[BackendTranslation]:
+    def encode(
+        self, api: Api, request: InferenceRequest, model: str | None = None
+    ) -> BackendTranslation | Awaitable[BackendTranslation]:
+        """`model` takes the place of the backend's own. The request is left as it is, for the next attempt."""
         body = dict(request.body)
-        model = self.config.model or request.model
+        model = model or self.config.model or request.model
         if model != request.model and (api is not Api.OTHER or request.model):
             body["model"] = model
         removed = self._settings.apply(api, body)
         headers = request.headers.copy()
-        client_key = self._remove_credentials(headers)
+        client_key = self.remove_credentials(headers)
         neutral, raw = None, None
         if api is Api.OTHER or self.provider.is_native(api, model):
             call = self.provider.pass_through(api, PATHS.get(api) or quote(plain_path(request.path)), body, headers)
@@ -99,15 +97,16 @@ class Backend:
         headers[BACKEND_HEADER] = self.name
         if raw is not None:
             del headers["content-encoding"]
-        translation = BackendTranslation(self.provider, request, api, neutral, headers, raw, report)
+        translation = BackendTranslation(self.provider, request, api, model, neutral, headers, raw, report)
         if client_key:
+            translation.has_clients_key = True
             self.provider.put_key(headers, client_key)
             return translation
         sent = request.raw if raw is None else raw
         waiting = self.provider.authorize(Outgoing(request.method, self.origin + headers[":path"], headers, sent))
         return translation if waiting is None else _after(waiting, translation)
 
-    def _remove_credentials(self, headers: Headers) -> str | None:
+    def remove_credentials(self, headers: Headers) -> str | None:
         """Returns the client's key if that is to be forwarded."""
         config, key = self.config, None
         own_header = config.api_key_header or self.provider.key_header

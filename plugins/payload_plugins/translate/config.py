@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, ValidationInfo, 
 
 from payload_plugins.translate.models.rules import ModelRule
 from payload_plugins.translate.registry import find_provider, hint
+from payload_plugins.translate.routing.parameters import GroupConfig, entries
 from payload_processor import HeaderName, Headers, Parameters, Reject, Secret
 
 BACKEND_HEADER = "x-gateway-backend"
@@ -134,6 +135,8 @@ class BackendConfig(Parameters):
 class TranslateParameters(Parameters):
     backends: list[BackendConfig] = Field(min_length=1)
     """The model servers, in the order in which their models are matched."""
+    groups: list[GroupConfig] = Field(default_factory=list)
+    """Models that several backends serve, with weights and fallbacks. These are matched before the backends' models."""
     unmatched: Literal["reject", "pass"] = "reject"
     """For a model that no backend serves: answer 404, or let the request go on untouched."""
     strict: bool = False
@@ -146,3 +149,14 @@ class TranslateParameters(Parameters):
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f'two backends are named "{repeated}"; rename one')
         return backends
+
+    @field_validator("groups")
+    @classmethod
+    def _name_backends(cls, groups: list[GroupConfig], info: ValidationInfo) -> list[GroupConfig]:
+        names = [backend.name for backend in info.data.get("backends", ())]
+        for group in groups if names else ():
+            for entry in entries([*group.backends, *group.fallbacks]):
+                if entry.name not in names:
+                    problem = f'the group for {", ".join(group.models)} names "{entry.name}", which is no backend'
+                    raise ValueError(problem + hint(entry.name, names))
+        return groups

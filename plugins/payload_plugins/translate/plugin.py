@@ -5,9 +5,13 @@ from collections.abc import Awaitable
 
 from payload_plugins.translate.backend import Backend
 from payload_plugins.translate.config import BACKEND_HEADER, TranslateParameters
+from payload_plugins.translate.connections import Connections
 from payload_plugins.translate.endpoints import Api, api_of
 from payload_plugins.translate.neutral import Json
-from payload_plugins.translate.reply import BackendTranslation
+from payload_plugins.translate.routing.group import Group
+from payload_plugins.translate.routing.group_route import GroupRoute
+from payload_plugins.translate.routing.route import BackendRoute
+from payload_plugins.translate.routing.tally import Tally
 from payload_plugins.translate.side_calls import SideCaller
 from payload_processor import (
     Answer,
@@ -39,10 +43,15 @@ class Translate:
             except ValueError as error:
                 raise ValueError(f'backend "{config.name}": {error}') from error
         self._passes_unmatched = parameters.unmatched == "pass"
-        self._side_caller = SideCaller(context)
+        self.groups = [Group(config, self.backends) for config in parameters.groups]
+        self._tally = Tally(context)
+        self._connections = Connections(offline=context.offline)
+        self._side_caller = SideCaller(context, self._connections)
         self.upstreams = [Upstream(backend.name, backend.url) for backend in self.backends.values()]
 
     async def start(self) -> None:
+        if self.groups:
+            self._connections.prepare()
         try:
             for backend in self.backends.values():
                 await backend.provider.start()
@@ -51,23 +60,40 @@ class Translate:
             raise
 
     async def close(self) -> None:
-        await self._side_caller.close()
+        await self._connections.close()
         for backend in self.backends.values():
             await backend.provider.close()
 
     def encode_request(
         self, state: CycleState, request: InferenceRequest
-    ) -> BackendTranslation | Awaitable[BackendTranslation] | None:
+    ) -> BackendRoute | Awaitable[BackendRoute] | None:
         del request.headers[BACKEND_HEADER]
         api = api_of(request)
+        if self.groups and (route := self._group_route(state, request, api)):
+            return route.open()
         backend = self._for_other_path(state, request) if api is Api.OTHER else self._for_model(request)
         if backend is None:
             return None
-        state.backend = backend.name
-        return backend.encode(api, request)
+        return BackendRoute(state, self._tally, is_labelled=bool(self.groups)).lead_to(backend, api)
 
     async def call_backend(self, backend: str, request: InferenceRequest, timeout: float) -> SideReply:
         return await self._side_caller.call(self.backends[backend], request, timeout)
+
+    def _group_route(self, state: CycleState, request: InferenceRequest, api: Api) -> GroupRoute | None:
+        if api is Api.OTHER and not self._is_extra_path(request):
+            return None
+        model = request.model
+        group = next((group for group in self.groups if model in group.models), None) if model else None
+        if group is None:
+            return None
+        candidates = group.order(request)
+        if api is Api.OTHER:
+            candidates = [one for one in candidates if one.backend.lists(request.method, plain_path(request.path))]
+        return GroupRoute(group, candidates, api, state, self._tally, self._connections) if candidates else None
+
+    def _is_extra_path(self, request: InferenceRequest) -> bool:
+        method, path = request.method, plain_path(request.path)
+        return not request.is_upgrade and any(backend.lists(method, path) for backend in self.backends.values())
 
     def _for_model(self, request: InferenceRequest) -> Backend | None:
         model, backends = request.model, self.backends.values()
@@ -107,13 +133,15 @@ class Translate:
         members = state.profile.request if state.profile else ()
         plugins = dict.fromkeys([self, *(member.plugin for member in members if isinstance(member.plugin, Translate))])
         backends = [backend for plugin in plugins for backend in plugin.backends.values()]
+        grouped = [group.models for plugin in plugins for group in plugin.groups]
         if wanted is not None:
-            if any(backend.serves(wanted) for backend in backends):
+            if any(wanted in models for models in (*grouped, *(backend.models for backend in backends))):
                 raise Answer(_model_entry(wanted, for_anthropic))
             if not self._passes_unmatched:
                 raise _unknown_model(wanted)
             return
-        names = list(dict.fromkeys(name for backend in backends for name in backend.model_names))
+        listed = [*(models.names for models in grouped), *(backend.model_names for backend in backends)]
+        names = list(dict.fromkeys(name for some in listed for name in some))
         data = [_model_entry(name, for_anthropic) for name in names]
         if for_anthropic:
             first, last = (names[0], names[-1]) if names else (None, None)

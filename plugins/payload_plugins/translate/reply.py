@@ -56,11 +56,15 @@ class _Transcoder:
 class BackendTranslation:
     """Serves one request. `neutral` is None if the backend speaks the client's API."""
 
+    has_clients_key = False  # the client's own key was forwarded
+    error: Reject | None = None  # what `decode_body` found in place of a reply
+
     def __init__(
         self,
         provider: Provider,
         request: InferenceRequest,
         api: Api,
+        model: str,
         neutral: Request | None,
         headers: Headers,
         body: bytes | None,
@@ -72,7 +76,7 @@ class BackendTranslation:
         self._provider = provider
         self._dialect = request.dialect
         self._api = api
-        self._model = provider.config.model or request.model
+        self.model = model
         self._neutral = neutral
         self._dropped = dropped
         self._content_type = ""  # the backend's
@@ -91,7 +95,7 @@ class BackendTranslation:
             if self.wants_stream and may_be_stream and response.headers.get("content-length") != "0":
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
-                return self._provider.mend_native_stream(self._api, self._model) or "native"
+                return self._provider.mend_native_stream(self._api, self.model) or "native"
             return "native" if self._dialect.name in ("other", Api.INPUT_TOKENS) else "whole"
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
@@ -114,7 +118,8 @@ class BackendTranslation:
         except StreamError as error:
             if error.violation is not Violation.PROVIDER:
                 raise error.from_upstream(self._backend_headers) from None
-            self._write_error(error, response)
+            self.error = error
+            write_error(error, response)
 
     def _edit_headers(self, headers: Headers) -> None:
         ours = "request-id" if self._dialect.name.startswith("anthropic") else "x-request-id"
@@ -163,7 +168,7 @@ class BackendTranslation:
         """Leaves a good reply as the bytes that came, unless it is not in the form that the client asked for."""
         raw, dialect = response.raw, self._dialect
         if dialect.generates and _STARTS_LIKE_EVENTS.match(raw):
-            if source := self._provider.mend_native_stream(self._api, self._model):
+            if source := self._provider.mend_native_stream(self._api, self.model):
                 response.raw = raw = _joined([*source.feed(raw), *source.end()])
             if not self.wants_stream:
                 response.raw = dump_json(dialect.open_stream(raw, self._provider.limits.for_whole_reply())[0])
@@ -189,12 +194,13 @@ class BackendTranslation:
         except ValueError:
             body = scrub(raw.decode(errors="replace"))
         error = self._provider.error(response.status, body, self._backend_headers)
+        self.error = error
         del response.headers["location"]  # a client that followed it would go round the gateway
         for name, value in response.headers.pairs():
             if not name.startswith(":") and (clean := scrub(value)) != value:
                 response.headers[name] = clean
         if not (error.status == response.status and self._can_stay(body, error)):
-            self._write_error(error, response)
+            write_error(error, response)
 
     def _can_stay(self, body: Any, error: Reject) -> bool:
         """Whether an error is in the client's shape already, and quotes no secret."""
@@ -204,10 +210,11 @@ class BackendTranslation:
         text = dump_json(body).decode()
         return is_shaped and self._dialect.error_body(error).keys() <= body.keys() and scrub(text) == text
 
-    def _write_error(self, error: Reject, response: InferenceResponse) -> None:
-        response.status = error.status
-        response.raw = dump_json(error_body(error, self._dialect))
-        response.headers.update({**error.headers, "content-type": _JSON})
+
+def write_error(error: Reject, response: InferenceResponse) -> None:
+    response.status = error.status
+    response.raw = dump_json(error_body(error, response.dialect))
+    response.headers.update({**error.headers, "content-type": _JSON})
 
 
 def error_body(error: Reject, dialect: Dialect) -> dict[str, Any]:

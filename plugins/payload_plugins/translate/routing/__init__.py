@@ -1,0 +1,1 @@
+"""Which backends a request tries, in what order, and what their failures mean."""

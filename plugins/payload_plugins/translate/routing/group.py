@@ -1,0 +1,70 @@
+"""The backends that serve some models together, and the order in which one request tries them."""
+
+import math
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from payload_plugins.translate.backend import Backend
+from payload_plugins.translate.model_globs import ModelGlobs
+from payload_plugins.translate.routing.parameters import GroupConfig, GroupEntry, entries
+from payload_plugins.translate.routing.rests import Rests
+from payload_plugins.translate.routing.retry_budget import RetryBudget
+from payload_processor import InferenceRequest
+
+# Codex sends the first two, and Claude Code the third.
+SESSION_HEADERS = ("session-id", "thread-id", "x-claude-code-session-id", "x-session-id")
+_MAX_NAME_CHARS = 1024
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate:
+    """`model` is the name that it is sent in place of the client's, if any."""
+
+    backend: Backend
+    model: str | None
+    weight: float
+    is_fallback: bool
+
+
+class Group:
+    """Serves all requests of one worker."""
+
+    def __init__(self, config: GroupConfig, backends: Mapping[str, Backend]) -> None:
+        def candidate(entry: GroupEntry, *, is_fallback: bool) -> Candidate:
+            backend = backends[entry.name]
+            return Candidate(backend, entry.model or backend.config.model, entry.weight, is_fallback)
+
+        self.config = config
+        self.models = ModelGlobs(config.models)
+        self.drawn = [candidate(entry, is_fallback=False) for entry in entries(config.backends)]
+        self.fallbacks = [candidate(entry, is_fallback=True) for entry in entries(config.fallbacks)]
+        self.rests = Rests(config.rest)
+        self.budget = RetryBudget(config.retry_ratio)
+
+    def order(self, request: InferenceRequest) -> list[Candidate]:
+        """Weighted rendezvous hashing: a conversation gets the same order on every worker and replica.
+
+        When a backend rests, is added or is removed, only its own conversations move.
+        """
+        if len(self.drawn) == 1:
+            return [*self.drawn, *self.fallbacks]
+        conversation = _conversation(request)
+
+        def distance(candidate: Candidate) -> float:
+            lot = _lot_of(conversation, candidate) if conversation else random.random()
+            return -math.log1p(-lot) / candidate.weight if candidate.weight else math.inf
+
+        return [*sorted(self.drawn, key=distance), *self.fallbacks]
+
+
+def _conversation(request: InferenceRequest) -> str:
+    names = (request.body.get("prompt_cache_key"), *map(request.headers.get, SESSION_HEADERS))
+    return next((name[:_MAX_NAME_CHARS] for name in names if name and isinstance(name, str)), "")
+
+
+def _lot_of(conversation: str, candidate: Candidate) -> float:
+    """From 0 up to, but not including, 1."""
+    text = f"{candidate.backend.name} {candidate.model or ''} {conversation}"
+    return int.from_bytes(blake2b(text.encode(errors="replace"), digest_size=6).digest()) / 2**48

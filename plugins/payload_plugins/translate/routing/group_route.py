@@ -1,0 +1,245 @@
+"""One request's way through the backends of a group."""
+
+import inspect
+from time import monotonic
+from typing import Self
+
+from payload_plugins.translate.config import BACKEND_HEADER
+from payload_plugins.translate.connections import Connections, Incoming
+from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.provider import FrameSource
+from payload_plugins.translate.reply import write_error
+from payload_plugins.translate.routing.causes import Cause, is_about_one_client, may_be_the_requests, retry_after
+from payload_plugins.translate.routing.group import Candidate, Group
+from payload_plugins.translate.routing.route import BackendRoute, Failure
+from payload_plugins.translate.routing.tally import Tally
+from payload_processor import CycleState, Decoding, Headers, InferenceResponse, Reject
+from payload_processor.streaming import StreamError, Violation
+
+# No backend can have this name, so Envoy refuses it, and we write the reply over that refusal.
+CARRIER = "_processor"
+_DEFAULT_TOTAL_SECONDS = 570
+_DROPPED = (Violation.ENDED_BEFORE_COMPLETION, Violation.ENDED_INSIDE_EVENT)
+_Key = tuple[str, str]
+
+
+class GroupRoute(BackendRoute):
+    """Serves one request. It implements the core's `Contest`, which says what each member means."""
+
+    contested = True
+
+    def __init__(
+        self,
+        group: Group,
+        candidates: list[Candidate],
+        api: Api,
+        state: CycleState,
+        tally: Tally,
+        connections: Connections,
+    ) -> None:
+        super().__init__(state, tally, is_labelled=True)
+        config, request = group.config, state.request
+        self._group = group
+        self._untried = candidates
+        self._api = api
+        self._connections = connections
+        self._is_streamed = request.stream and request.dialect.generates
+        self._timeout = (None if self._is_streamed else config.reply_timeout) or config.first_token_timeout
+        self._ends_at = monotonic() + (config.total_timeout or _DEFAULT_TOTAL_SECONDS)
+        self.carried = config.first_attempt == "processor" or bool(self._timeout or config.total_timeout)
+        self._candidate: Candidate
+        self._carried_body: bytes | None = None
+        self._is_probe = False
+        self._tried_a_fallback = False
+        self._failures: list[tuple[Failure, Candidate]] = []
+        self._suspects: list[tuple[_Key, bool]] = []  # to blame if another backend answers; whether each was a probe
+        self._gave_up = False
+
+    async def open(self) -> Self:
+        """Prepares the first attempt. If no backend can take the request, raises the first one's reason."""
+        self._group.budget.earn()
+        refusals: list[Reject] = []
+        if not await self._aim_at_next(refusals):
+            raise refusals[0]
+        if self.carried:
+            self._carried_body, self.body, self.headers = self.body, b"", self._carrier_headers()
+        else:
+            self._begin()
+        return self
+
+    def _carrier_headers(self) -> Headers:
+        """They hold no key, since an Envoy without our refusal route would send them to its default upstream."""
+        request = self._state.request
+        headers = request.headers.copy()
+        self._candidate.backend.remove_credentials(headers)
+        headers[":path"], headers[BACKEND_HEADER] = request.path, CARRIER
+        return headers
+
+    def _begin(self) -> None:
+        super()._begin()
+        self._is_probe = self._group.rests.begin(self._key)
+        self._tried_a_fallback = self._candidate.is_fallback
+        self._state.metadata.update(backend=self._backend, attempts=len(self._state.attempts))
+
+    @property
+    def _key(self) -> _Key:
+        return self._key_of(self._candidate)
+
+    def _key_of(self, candidate: Candidate) -> _Key:
+        return candidate.backend.name, (candidate.model or self._state.request.model)[:200]
+
+    def seconds_left(self) -> float:
+        return min(self._ends_at - monotonic(), self._timeout or _DEFAULT_TOTAL_SECONDS)
+
+    async def advance(self) -> bool:
+        if self.carried and not self._state.attempts:
+            if self._failure is None or self._failure.error.code != "no_route":
+                return False
+            self.headers, self.body, self._failure = self._translation.headers, self._carried_body, None
+        elif not (self._settle_failure() and await self._aim_at_next([])):
+            return False
+        self._begin()
+        return True
+
+    async def send(self) -> Incoming:
+        request, body, self.body = self._state.request, self.body, None
+        body = request.raw if body is None else body
+        return await self._connections.send(self._candidate.backend.origin, request.method, self.headers, body)
+
+    async def _aim_at_next(self, refusals: list[Reject]) -> bool:
+        request = self._state.request
+        while candidate := self._pick():
+            self._untried.remove(candidate)
+            try:
+                encoded = candidate.backend.encode(self._api, request, candidate.model)
+                translation = await encoded if inspect.isawaitable(encoded) else encoded
+            except Reject as refusal:
+                refusals.append(refusal)
+                self._tally.skipped(candidate.backend.name, "no_credentials" if refusal.status >= 500 else "unsuitable")
+                continue
+            self._candidate = candidate
+            self._aim(candidate.backend.name, candidate.model, translation)
+            return True
+        return False
+
+    def _pick(self) -> Candidate | None:
+        rests, made = self._group.rests, len(self._state.attempts)
+        awake = [candidate for candidate in self._untried if not rests.wait(self._key_of(candidate))]
+        if not awake:
+            is_last_hope = not made and self._untried
+            return min(self._untried, key=lambda one: rests.wait(self._key_of(one))) if is_last_hope else None
+        # Replicas tend to fail together, and must not use up all the attempts.
+        if made and made + 1 == self._group.config.max_attempts and not self._tried_a_fallback:
+            return next((candidate for candidate in awake if candidate.is_fallback), awake[0])
+        return awake[0]
+
+    def _settle_failure(self) -> bool:
+        """Accounts for the attempt that has just failed. True if another may follow."""
+        failure, was_probe, attempts = self._failure, self._is_probe, len(self._state.attempts)
+        self._account("abandoned")
+        if failure is None or failure.cause is None:
+            return False
+        self._failures.append((failure, self._candidate))
+        self._blame(failure, failure.cause)
+        if failure.cause is Cause.CONTEXT_OVERFLOW:  # a replica has the same window
+            self._untried = [candidate for candidate in self._untried if candidate.is_fallback]
+        elif failure.cause is Cause.BAD_REQUEST:
+            return False
+        elif attempts > 1:
+            self._group.budget.spend()
+        if not self._untried or attempts >= self._group.config.max_attempts or monotonic() >= self._ends_at:
+            return False
+        # We chose to risk a probe's request, and an overflow is no outage.
+        if (was_probe and attempts == 1) or failure.cause.is_the_requests or self._group.budget.allows_retry():
+            return True
+        self._tally.skipped(self._untried[0].backend.name, "retry_budget")
+        return False
+
+    def _blame(self, failure: Failure, cause: Cause) -> None:
+        error, was_probe = failure.error, self._is_probe
+        wait = retry_after(failure.response.headers)
+        # A long reply that is not streamed looks like silence.
+        is_doubtful = may_be_the_requests(error, cause) or (cause is Cause.TIMEOUT and not self._is_streamed)
+        if cause.is_the_requests or is_about_one_client(
+            error, cause, has_clients_key=self._translation.has_clients_key
+        ):
+            self._release_probe()
+        elif is_doubtful and not wait and self._group.config.max_attempts > 1:
+            self._suspects.append((self._key, was_probe))
+            if was_probe:  # it stays out until we know
+                self._is_probe = False
+        else:
+            self._is_probe = False
+            self._rest(
+                self._key, is_probe=was_probe, wait=wait, at_once=cause is Cause.KEY_REJECTED and not is_doubtful
+            )
+
+    def _rest(self, key: _Key, *, is_probe: bool, wait: float = 0, at_once: bool = False) -> None:
+        if seconds := self._group.rests.failed(key, is_probe=is_probe, retry_after=wait, at_once=at_once):
+            self._tally.rested(key[0], seconds)
+
+    def _release_probe(self) -> None:
+        if self._is_probe:
+            self._is_probe = False
+            self._group.rests.release(self._key)
+
+    def fail(self, error: Reject, origin: str) -> None:
+        response = InferenceResponse(Headers({":status": str(error.status)}), self._state.request.dialect)
+        if isinstance(error, StreamError) and error.retry_after:
+            response.headers["retry-after"] = error.retry_after
+        if origin in ("unreachable", "timeout"):
+            self.decode_error(response, origin, error.message)
+            return
+        write_error(error, response)
+        if origin == "backend" and self._attempt:
+            self._note(error, response)
+        else:
+            self._note_refusal(error, response)
+
+    def won(self) -> None:
+        for key, was_probe in self._suspects:
+            self._rest(key, is_probe=was_probe)
+        self._suspects.clear()
+        self._failures.clear()
+        if self._is_probe:
+            self._is_probe = False
+            self._group.rests.recovered(self._key)
+            self._tally.recovered(self._backend)
+
+    def give_up(self) -> InferenceResponse:
+        self._gave_up = True
+        if not self._failures:
+            assert self._failure is not None
+            return self._failure.response
+        failure, candidate = min(self._failures, key=lambda pair: _rank(pair[0]))
+        self._state.backend = self._backend = candidate.backend.name
+        self._state.backend_model = candidate.model
+        self._state.metadata.update(backend=self._backend, cause=failure.cause)
+        return failure.response
+
+    def decode_headers(self, response: InferenceResponse) -> Decoding | FrameSource | str:
+        if not self._gave_up:
+            return super().decode_headers(response)
+        self._label(response)
+        return Decoding.native()
+
+    def _note_refusal(self, error: Reject, response: InferenceResponse) -> None:
+        super()._note_refusal(error, response)
+        self._state.metadata["attempts"] = 0
+
+    def close(self, error: Reject | None, *, aborted: bool) -> None:
+        attempt = self._attempt
+        super().close(error, aborted=aborted)
+        self._release_probe()
+        for key, was_probe in self._suspects:
+            if was_probe:
+                self._group.rests.release(key)
+        if attempt and attempt.result == "ok":
+            self._group.rests.succeeded(self._key)
+        elif attempt and isinstance(error, StreamError) and error.violation in _DROPPED:
+            self._rest(self._key, is_probe=False)
+
+
+def _rank(failure: Failure) -> tuple[int, float]:
+    """Of two rate limits, the client should hear of the one that ends first."""
+    return list(Cause).index(failure.cause or Cause.BAD_REQUEST), retry_after(failure.response.headers)

@@ -1,0 +1,138 @@
+"""One request's way to one backend: putting its failures into honest words, and accounting for it."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Self
+
+from payload_plugins.translate.backend import Backend
+from payload_plugins.translate.config import BACKEND_HEADER
+from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.provider import FrameSource
+from payload_plugins.translate.reply import BackendTranslation, write_error
+from payload_plugins.translate.routing.causes import Cause, cause_of
+from payload_plugins.translate.routing.tally import Tally
+from payload_processor import Attempt, CycleState, Decoding, Headers, InferenceResponse, Reject
+from payload_processor.streaming import StreamError
+
+ATTEMPTS_HEADER = "x-gateway-attempts"
+_NO_ANSWER = {
+    "unreachable": (Cause.UNREACHABLE, "could not be reached, or closed the connection without an answer"),
+    "timeout": (Cause.TIMEOUT, "did not answer in time"),
+    "no_route": (Cause.UNREACHABLE, "has no route in Envoy's config"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """`response` is what the client would get. `cause` is None if one of Envoy's filters gave it."""
+
+    cause: Cause | None
+    error: Reject
+    response: InferenceResponse
+    details: str = ""
+
+
+class BackendRoute:
+    """Serves one request. It implements the core's `Route`, which says what each member means.
+
+    If `is_labelled`, the reply's headers name the backend and the number of attempts.
+    """
+
+    contested = False
+    headers: Headers
+    body: bytes | None
+
+    def __init__(self, state: CycleState, tally: Tally, *, is_labelled: bool) -> None:
+        self._is_labelled = is_labelled
+        self._state = state
+        self._tally = tally
+        self._translation: BackendTranslation
+        self._backend = ""
+        self._model = ""
+        self._attempt: Attempt | None = None  # while it is not accounted for
+        self._failure: Failure | None = None  # of the latest attempt
+
+    def lead_to(self, backend: Backend, api: Api) -> Self | Awaitable[Self]:
+        """Prepares the only attempt."""
+        self._state.backend = backend.name
+        encoded = backend.encode(api, self._state.request)
+        if isinstance(encoded, BackendTranslation):
+            return self._lead_with(backend, encoded)
+        return self._lead_when_ready(backend, encoded)
+
+    async def _lead_when_ready(self, backend: Backend, encoded: Awaitable[BackendTranslation]) -> Self:
+        return self._lead_with(backend, await encoded)
+
+    def _lead_with(self, backend: Backend, translation: BackendTranslation) -> Self:
+        self._aim(backend.name, backend.config.model, translation)
+        self._begin()
+        return self
+
+    def _aim(self, backend: str, model: str | None, translation: BackendTranslation) -> None:
+        self._backend, self._model, self._translation, self._failure = backend, translation.model, translation, None
+        self.headers, self.body, translation.body = translation.headers, translation.body, None
+        self._state.backend, self._state.backend_model = backend, model
+
+    def _begin(self) -> None:
+        self._attempt = Attempt(self._backend, self._model)
+        self._state.attempts = (*self._state.attempts, self._attempt)
+
+    def decode_headers(self, response: InferenceResponse) -> Decoding | FrameSource | str:
+        if self._attempt:
+            self._attempt.status = response.status
+        decoding = self._translation.decode_headers(response)
+        if self._is_labelled:
+            self._label(response)
+        return decoding
+
+    def _label(self, response: InferenceResponse) -> None:
+        if attempts := len(self._state.attempts):
+            response.headers.update({BACKEND_HEADER: self._backend, ATTEMPTS_HEADER: str(attempts)})
+
+    def decode_body(self, response: InferenceResponse) -> None:
+        self._translation.decode_body(response)
+        if error := self._translation.error:
+            self._note(error, response)
+
+    def decode_error(self, response: InferenceResponse, origin: str, details: str) -> None:
+        if origin == "backend":
+            self.decode_body(response)
+        elif origin == "filter":
+            self._translation.decode_body(response)
+            self._note_refusal(self._translation.error or StreamError.protocol("it is no error"), response)
+        else:
+            cause, what = _NO_ANSWER[origin]
+            code = "no_route" if origin == "no_route" else f"backend_{origin}"
+            error = Reject(response.status, f'The backend "{self._backend}" {what}.', code=code)
+            write_error(error, response)
+            self._failure = Failure(cause, error, response, details)
+            if self._attempt:
+                self._attempt.status = None
+
+    def close(self, error: Reject | None, *, aborted: bool) -> None:
+        if self._attempt and self._failure is None and isinstance(error, StreamError) and self._state.response:
+            cause = cause_of(error, has_clients_key=self._translation.has_clients_key)
+            self._failure = Failure(cause, error, self._state.response)
+        self._account("ok" if self._attempt and self._attempt.status and not aborted else "abandoned")
+
+    def _note(self, error: Reject, response: InferenceResponse) -> None:
+        cause = cause_of(error, has_clients_key=self._translation.has_clients_key)
+        if cause is Cause.KEY_REJECTED:
+            message = f'The backend "{self._backend}" rejected the gateway\'s key, not yours: {error.message}'
+            write_error(Reject(error.status, message, code=error.code, type=error.type), response)
+        self._failure = Failure(cause, error, response)
+
+    def _note_refusal(self, error: Reject, response: InferenceResponse) -> None:
+        """The request never reached the backend, so it is no attempt."""
+        self._failure = Failure(None, error, response)
+        if self._attempt:
+            self._attempt, self._state.attempts = None, self._state.attempts[:-1]
+        for name in (BACKEND_HEADER, ATTEMPTS_HEADER) if self._is_labelled else ():
+            del response.headers[name]
+
+    def _account(self, unless_failed: str) -> None:
+        attempt, failure, self._attempt = self._attempt, self._failure, None
+        if attempt and failure and failure.cause:
+            self._tally.failed(attempt, failure.cause, failure.details)
+        elif attempt:
+            self._tally.ended(attempt, unless_failed)
