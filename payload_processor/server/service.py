@@ -14,6 +14,7 @@ from payload_processor.observability.metrics import ServiceMetrics
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.server.admin.health import Health
 from payload_processor.server.admin.metrics_port import serve_metrics_port
+from payload_processor.server.response_events import check_response_events
 from payload_processor.server.settings import Settings, SettingsError, address
 from payload_processor.server.transports.reflection import add_reflection
 from payload_processor.server.workers.reload import Reloader
@@ -30,6 +31,7 @@ def load_runtime(settings: Settings, *, placeholder_secrets: bool = False) -> Ru
     runtime = Runtime(settings.limits, workers=settings.worker_count)
     document = read_config(settings.config_file, settings.config_text)
     runtime.pipeline = load_pipeline(document, runtime, placeholder_secrets=placeholder_secrets)
+    check_response_events(runtime.pipeline, settings.response_events)
     return runtime
 
 

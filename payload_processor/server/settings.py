@@ -45,6 +45,11 @@ class Settings:
         "body modes of a proxy that does not report them; buffered means request BUFFERED and response NONE",
         ("full-duplex", "buffered"),
     )
+    response_events: str = setting(
+        "all",
+        "how much of a response the proxy can send; a config whose plugins need more is refused",
+        ("all", "headers", "none"),
+    )
     v: int = setting(2, "log verbosity: below 0 errors, 0 and 1 warnings, 2 and 3 information, 4 and up debug")
     log_format: str = setting("auto", "auto is text on a terminal and JSON elsewhere", ("auto", "json", "text"))
     limits: Limits = DEFAULT_LIMITS

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 import yaml
 
+from payload_processor.cli import build_parser
+from payload_processor.cli.flags import read_settings
+from payload_processor.config.loader import load_pipeline, read_config
+from payload_processor.pipeline.runtime import Runtime
 from tests.cluster.control_plane import run, tool
 from tests.support import ROOT, free_port
 from tests.support.gateway import COMMAND
@@ -29,10 +33,10 @@ class Manifest(list):
     @property
     def pod(self):
         """The spec of the pod that holds the processor, or as much of it as is ours."""
-        if proxies := self.all("EnvoyProxy"):
-            deployment = proxies[0]["spec"]["provider"]["kubernetes"]["envoyDeployment"]["patch"]["value"]
-        else:
+        if self.all("Deployment"):
             deployment = self.one("Deployment")
+        else:
+            deployment = self.one("EnvoyProxy")["spec"]["provider"]["kubernetes"]["envoyDeployment"]["patch"]["value"]
         return deployment["spec"]["template"]["spec"]
 
     def container(self, name="payload-processor"):
@@ -50,6 +54,17 @@ class Manifest(list):
         words = self.container("envoy-config")["args"]
         run(*COMMAND, *(re.sub(r"(?<![^=])(/config|/etc/envoy|/run/envoy)(?=/)", str(folder), word) for word in words))
         return json.loads((folder / "envoy.json").read_text())
+
+
+def settings_of(manifest):
+    return read_settings(build_parser()[0].parse_args(["serve", *manifest.container()["args"]]))
+
+
+def pipeline_of(manifest, folder):
+    for name, text in manifest.files().items():
+        (folder / name).write_text(text)
+    config = read_config(folder / settings_of(manifest).config_file.name)
+    return load_pipeline(config, Runtime(offline=True), placeholder_secrets=True)
 
 
 def merged(*layers):
@@ -114,6 +129,12 @@ class Release:
         if done.returncode == 0:
             self.manifest = Manifest.parse(json.loads(done.stdout)["manifest"])
         return done
+
+    def create(self, api_version, kind, name, spec, query=""):
+        """Creates an object of the user's in the release's namespace, and returns the API server's reply."""
+        plural = re.sub("(?<=[^a])y$", "ie", kind.lower()) + "s"
+        body = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        return self.cluster.http.post(f"/apis/{api_version}/namespaces/{self.namespace}/{plural}{query}", json=body)
 
     def may(self, account, verb, namespace=None, **what):
         """Whether a service account of this namespace may do something, in the API server's own judgement."""

@@ -17,7 +17,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def crds(cluster):
-    cluster.kubectl("apply", "--server-side", "-f", require_outside_data("crds"))
+    cluster.kubectl("apply", "--server-side", "--recursive", "-f", require_outside_data("crds"))
 
     def established():
         definitions = cluster.http.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").json()["items"]

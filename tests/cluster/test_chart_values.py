@@ -8,13 +8,9 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from payload_processor.cli import build_parser
-from payload_processor.cli.flags import read_settings
-from payload_processor.config.loader import load_pipeline, read_config
 from payload_processor.config.model import DEFAULT_CONFIG
-from payload_processor.pipeline.runtime import Runtime
 from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
-from tests.cluster.chart import CHART, EXAMPLES, refusal, render, translate, values
+from tests.cluster.chart import CHART, EXAMPLES, pipeline_of, refusal, render, settings_of, translate, values
 from tests.support import ROOT
 from tests.support.gateway import connection_manager, ext_proc_filter
 
@@ -23,6 +19,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 OPENAI = translate({"name": "openai", "provider": "openai", "apiKey": {"env": "KEY"}})
 BUDGET = {"type": "token-budget", "parameters": {"keyHeader": "x-team", "tokens": 1000, "per": "1h"}}
 SECRET_HEADER = {"type": "set-headers", "parameters": {"request": {"set": {"authorization": {"env": "KEY"}}}}}
+INJECT = "sidecar.istio.io/inject"
+TRANSPORT = "PAYLOAD_PROCESSOR_TRANSPORT"
 # Every value of llm-d's chart, but for the image.
 GO_VALUES = yaml.safe_load("""
 payloadProcessor:
@@ -54,17 +52,6 @@ provider:
   istio: {envoyFilter: {operation: INSERT_AFTER, anchorSubFilter: istio.stats}}
 inferenceGateway: {name: edge}
 """)
-
-
-def settings_of(manifest):
-    return read_settings(build_parser()[0].parse_args(["serve", *manifest.container()["args"]]))
-
-
-def pipeline_of(manifest, folder):
-    for name, text in manifest.files().items():
-        (folder / name).write_text(text)
-    config = read_config(folder / settings_of(manifest).config_file.name)
-    return load_pipeline(config, Runtime(offline=True), placeholder_secrets=True)
 
 
 def filter_patch(manifest):
@@ -111,9 +98,7 @@ def test_llm_d_values_make_the_gke_objects():
     assert extension["backendRef"] == {"group": "", "kind": "Service", "name": "ipp", "port": 9104}
     assert extension["requestBodySendMode"] == "FullDuplexStreamed"
     assert "responseBodySendMode" not in extension
-    assert " ".join(extension["supportedEvents"]) == (
-        "RequestHeaders RequestBody RequestTrailers ResponseHeaders ResponseTrailers"
-    )
+    assert extension["supportedEvents"] == ["RequestHeaders", "RequestBody", "RequestTrailers"]
     assert manifest.one("HealthCheckPolicy")["spec"]["default"]["config"]["grpcHealthCheck"]["port"] == 9105
 
 
@@ -224,6 +209,29 @@ def test_streams_end_early_only_on_an_envoy_known_to_allow_it(tag, early_end):
     assert settings_of(manifest).early_end is early_end
 
 
+@pytest.mark.parametrize(
+    ("given", "transport"),
+    [
+        (values("sidecar"), "direct"),
+        (values("envoy-gateway", {"provider": {"envoyGateway": {"inGatewayPods": True}}}), "direct"),
+        (values("sidecar", flags(transport="grpcio")), "grpcio"),
+        (values("sidecar", {"payloadProcessor": {"env": [{"name": TRANSPORT, "value": "grpcio"}]}}), "grpcio"),
+        (values("envoy-gateway"), "grpcio"),
+    ],
+)
+def test_beside_envoy_the_transport_is_direct_unless_the_user_chooses(given, transport, monkeypatch):
+    manifest = render(given)
+    for entry in manifest.container()["env"]:
+        monkeypatch.setenv(entry["name"], entry.get("value", ""))
+    assert settings_of(manifest).transport == transport
+
+
+@pytest.mark.parametrize(("given", "label"), [({}, "false"), (flags(secure_serving=False), None)])
+def test_a_pod_with_its_own_tls_gets_no_istio_sidecar(given, label):
+    pod = render(values("istio", given)).one("Deployment")["spec"]["template"]
+    assert pod["metadata"]["labels"].get(INJECT) == label
+
+
 def test_the_pod_outlasts_the_drain():
     pod = render(values("none", flags(drain_delay=10, grace_period="10m"))).pod
     assert pod["terminationGracePeriodSeconds"] == 625
@@ -283,6 +291,7 @@ def with_backend(provider_name, **backend):
         (values("istio", placed("INSERT_BEFORE", "envoy.filters.http.rbac"), plugins=[BUDGET]), "authentication"),
         (values("istio", placed("INSERT_AFTER", "envoy.filters.http.jwt_authn"), plugins=[BUDGET]), "authentication"),
         (values("istio", placed("INSERT_AFTER")), "needs an anchorSubFilter"),
+        (values("istio", {"payloadProcessor": {"podLabels": {INJECT: "true"}}}), "secure-serving to false"),
         (values("gke", plugins=[OPENAI]), "no provider keys"),
         (values("gke", plugins=[BUDGET]), "GCPTrafficExtension"),
     ],

@@ -22,7 +22,7 @@ EVERY_OPTION = {
         "secrets": ["provider.keys"],
         "envFrom": [{"secretRef": {"name": "more-keys"}}],
         "imagePullSecrets": [{"name": "registry"}],
-        "customPlugins": {"files": {"mine.py": "A = 1"}, "existingConfigMap": "plugins"},
+        "customPlugins": {"files": {"mine.py": "A = 1"}, "existingConfigMap": "plugins", "images": [{"image": "a"}]},
         "tracing": {"enabled": True},
         "podLabels": {"team": "llm"},
         "nodeSelector": {"pool": "cpu"},
@@ -55,7 +55,7 @@ def check_strictly(release):
         namespace, json=labels, headers={"content-type": "application/merge-patch+json"}
     ).raise_for_status()
     spec = {**release.manifest.pod, "serviceAccountName": ACCOUNT}
-    if release.manifest.all("EnvoyProxy"):  # the rest of this container is Envoy Gateway's
+    if not release.manifest.all("Deployment"):  # the rest of this container is Envoy Gateway's
         theirs = {"image": "envoy", "securityContext": release.manifest.container()["securityContext"]}
         spec["containers"] = [{**spec["containers"][0], **theirs}]
         cluster.token(release.namespace, ACCOUNT)

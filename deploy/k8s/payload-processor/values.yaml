@@ -28,6 +28,8 @@ payloadProcessor:
   customPlugins:
     files: {}  # file name: source
     existingConfigMap: ""
+    # Images that hold installed plugins and their dependencies, and a `cp` to copy them out with.
+    images: []  # {image: NAME}, optionally with another `path` than /plugins, and a `pullPolicy`
   # Both end up in /config/models.json, for model-config-datasource.
   listModels: []
   models: {}
@@ -110,8 +112,10 @@ provider:
     proxyNamespace: envoy-gateway-system
     # Run the processor in those pods. The Gateway must name the chart's EnvoyProxy in its parametersRef.
     inGatewayPods: false
-    # More of that EnvoyProxy's spec, such as replicas.
+    # More of that EnvoyProxy's spec, such as replicas. The chart also makes one for a config with keys or budgets.
     envoyProxy: {}
+    # With keys or budgets, refuse a Gateway whose EnvoyProxy does not put the processor after authorization.
+    guardFilterOrder: true
     # A Gateway takes one ClientTrafficPolicy. If you have your own, copy the chart's settings into it.
     clientTrafficPolicy: true
     # Every hostname that your HTTPRoutes on this Gateway name.
@@ -129,7 +133,8 @@ provider:
     trustedCaFile: /etc/ssl/certs/ca-certificates.crt
 
   gke:
-    # A routing extension can change the route. A traffic extension cannot, but runs after authorization.
+    # A GCPRoutingExtension can change the route, but runs before authorization and never sees a response.
+    # A GCPTrafficExtension cannot change the route, runs after authorization, and sees both.
     kind: GCPRoutingExtension
     # The load balancer's proxy-only subnet, for the NetworkPolicy.
     proxySubnets: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16]

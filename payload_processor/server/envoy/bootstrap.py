@@ -120,5 +120,6 @@ def _ext_proc_filter(settings: Settings) -> Json:
         "failure_mode_allow": False,
         "message_timeout": f"{settings.limits.hook_timeout + 2:g}s",
         "mutation_rules": {"disallow_is_error": True},
+        "response_attributes": ["response.code_details"],  # tells a backend's failure from a later filter's refusal
         "metadata_options": {"receiving_namespaces": {"untyped": [METADATA_NAMESPACE]}},
     }

@@ -18,6 +18,7 @@ from payload_processor.observability.metrics import add_process_metrics
 from payload_processor.pipeline.pipeline import Pipeline, StartError
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.server.admin.health import Health
+from payload_processor.server.response_events import check_response_events
 from payload_processor.server.settings import Settings, SettingsError
 from payload_processor.server.transports.grpcio import GrpcioTransport
 from payload_processor.server.transports.interface import Transport
@@ -72,16 +73,22 @@ class Worker:
         self.changing = asyncio.Lock()
         self._runtime = runtime = Runtime(settings.limits, workers=settings.worker_count)
         add_process_metrics(runtime.registry.registry)
-        runtime.pipeline = load_pipeline(document, runtime)
+        self._response_events = settings.response_events
+        runtime.pipeline = self._load(document)
         self._tracing = _start_tracing() if settings.tracing else None
         runtime.tracer = self._tracing
         assumed = Modes(pb.BUFFERED, pb.NONE) if settings.assume_body_mode == "buffered" else Modes()
+        if settings.response_events != "all":
+            assumed = Modes(assumed.request, pb.NONE)
         processor = Processor(runtime, assumed, settings.early_end)
         self._transport = _transport(settings, processor, tls, Health(lambda: self.ready))
         self._watchdog = Watchdog(runtime.metrics.loop_lag, settings.limits.hook_timeout, give_up)
         self._listening = self._stopping = False
         self._prepared: Pipeline | None = None
         self._retiring: set[asyncio.Task[None]] = set()
+
+    def _load(self, document: Document) -> Pipeline:
+        return check_response_events(load_pipeline(document, self._runtime), self._response_events)
 
     @property
     def ready(self) -> bool:
@@ -98,7 +105,7 @@ class Worker:
         return pipeline.upstreams
 
     async def prepare(self, document: Document) -> list[Upstream]:
-        self._prepared = load_pipeline(document, self._runtime)
+        self._prepared = self._load(document)
         await _start_until_ready(self._prepared)
         return self._prepared.upstreams
 

@@ -85,16 +85,23 @@ plugins:
 {{/*
 What the chart must know about the config, as JSON.
 backends: the name and address of each `translate` backend.
+groups: a model has several backends.
+needs: the names of the plugins that need `all` of a response, its `headers`, or `none` of it.
 spends: a plugin adds a credential or charges a budget, so only authenticated requests may reach it.
 */}}
 {{- define "payload-processor.configFacts" -}}
 {{- $config := include "payload-processor.customConfig" . | default (include "payload-processor.defaultConfig" .) | fromYaml }}
 {{- with $config.Error }}{{ fail (print "payloadProcessor.customConfig is not a YAML map: " .) }}{{ end }}
-{{- $facts := dict "backends" list "spends" false "watchesConfigMaps" false }}
+{{- $facts := dict "backends" list "groups" false "needs" dict "spends" false "watchesConfigMaps" false }}
+{{- $custom := .Values.payloadProcessor.customPlugins }}
 {{- $seen := dict }}
 {{- range $config.plugins }}
-  {{- $type := kindIs "map" . | ternary . (dict "type" .) | dig "type" "" | toString }}
+  {{- $plugin := kindIs "map" . | ternary . (dict "type" .) }}
+  {{- $type := dig "type" "" $plugin | toString }}
+  {{- $need := include "payload-processor.responseNeed" (list $plugin ($custom.files | default dict)) }}
+  {{- $_ := set $facts.needs $need (append (get $facts.needs $need | default list) ($plugin.name | default $type)) }}
   {{- if has $type (list "translate" "payload_plugins.translate.plugin:Translate") }}
+    {{- if (.parameters).groups }}{{ $_ := set $facts "groups" true }}{{ end }}
     {{- range (.parameters).backends }}
       {{- $name := required "every backend of translate needs a name" .name | toString }}
       {{- $url := include "payload-processor.backendUrl" . }}
@@ -108,8 +115,8 @@ spends: a plugin adds a credential or charges a budget, so only authenticated re
       {{- end }}
     {{- end }}
   {{- end }}
-  {{- $sendsSecret := and (or (eq $type "set-headers") (contains ":" $type)) (regexMatch `\{"(env|file)":` (toJson .)) }}
-  {{- if or $facts.backends $sendsSecret (regexMatch "^token-budget$|:TokenBudget$" $type) }}
+  {{- $sendsSecret := and (or (eq $type "set-headers") (contains ":" $type) $custom.images) (regexMatch `\{"(env|file)":` (toJson .)) }}
+  {{- if or $facts.backends $sendsSecret (regexMatch "^(token-budget|client-keys)$|:(TokenBudget|ClientKeys)$" $type) }}
     {{- $_ := set $facts "spends" true }}
   {{- end }}
   {{- if regexMatch "^base-model-to-header$|:BaseModelToHeader$" $type }}

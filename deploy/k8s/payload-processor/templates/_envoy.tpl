@@ -37,6 +37,7 @@ allow_mode_override: true
 failure_mode_allow: false
 message_timeout: {{ $facts.messageTimeout }}
 mutation_rules: {disallow_is_error: true}
+response_attributes: [response.code_details]
 metadata_options: {receiving_namespaces: {untyped: [payload_processor]}}
 {{- end }}
 

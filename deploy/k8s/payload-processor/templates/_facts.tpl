@@ -5,6 +5,9 @@
 {{- $flags := dict "grpc-health-port" $values.healthCheckPort "tracing" $values.tracing.enabled }}
 {{- if include "payload-processor.besideEnvoy" . }}
   {{- $_ := set $flags "unix-socket" "/run/payload-processor/ext_proc.sock" }}
+  {{- $chosen := false }}
+  {{- range $values.env }}{{ $chosen = or $chosen (eq .name "PAYLOAD_PROCESSOR_TRANSPORT") }}{{ end }}
+  {{- if not $chosen }}{{ $_ := set $flags "transport" "direct" }}{{ end }}
 {{- else }}
   {{- $_ := set $flags "grpc-port" $values.port }}
   {{- if eq $provider.name "envoy-gateway" }}{{ $_ := set $flags "secure-serving" false }}{{ end }}
@@ -15,6 +18,8 @@
 {{- if and (has $provider.name (list "istio" "envoy-gateway")) (eq $provider.bodyMode "buffered") }}
   {{- $_ := set $flags "assume-body-mode" "buffered" }}
 {{- end }}
+{{- $responseEvents := include "payload-processor.responseEvents" . }}
+{{- if ne $responseEvents "all" }}{{ $_ := set $flags "response-events" $responseEvents }}{{ end }}
 {{- range $name, $value := omit $values.flags "config-text" }}
   {{- if has $name (list "config-file" "unix-socket") }}
     {{- fail (printf "payloadProcessor.flags.%s is set by the chart; see payloadProcessor.customConfig and provider.name" $name) }}
@@ -66,7 +71,7 @@
 Running pods reload their config, but not Python modules or Envoy's routes. A config that goes with other
 ones gets a ConfigMap of its own, so that an old pod never sends a new key along an old route.
 */}}
-{{- $fixed := list $facts.backends $values.customPlugins.files $values.customPlugins.existingConfigMap | compact }}
+{{- $fixed := list $facts.backends $values.customPlugins.files $values.customPlugins.existingConfigMap $values.customPlugins.images | compact }}
 
 {{- merge $facts (dict
   "name" $values.name

@@ -49,7 +49,9 @@ image: {{ print (list $image.registry $image.repository | compact | join "/") (h
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- $env := dict }}
 {{- if not $values.multiNamespace }}{{ $_ := set $env "NAMESPACE" .Release.Namespace }}{{ end }}
-{{- if $values.customPlugins.existingConfigMap }}{{ $_ := set $env "PYTHONPATH" "/plugins" }}{{ end }}
+{{- $modules := empty $values.customPlugins.existingConfigMap | ternary list (list "/plugins") }}
+{{- range $index, $_ := $values.customPlugins.images }}{{ $modules = append $modules (print "/plugin-images/" $index) }}{{ end }}
+{{- with $modules }}{{ $_ := set $env "PYTHONPATH" (join ":" .) }}{{ end }}
 {{- if $facts.tracing }}
   {{- $_ := merge $env (dict
     "OTEL_SERVICE_NAME" $values.tracing.otelServiceName
@@ -60,13 +62,18 @@ imagePullPolicy: {{ $image.pullPolicy }}
     "OTEL_RESOURCE_ATTRIBUTES" (printf "k8s.namespace.name=%s,k8s.pod.name=$(POD_NAME)" $facts.podNamespace)) }}
 {{- end }}
 {{- $given := list }}
-{{- range $values.env }}{{ $given = append $given .name }}{{ $_ := unset $env .name }}{{ end }}
+{{- $entries := deepCopy ($values.env | default list) }}
+{{- range $entries }}
+  {{- if and (eq .name "PYTHONPATH") .value $modules }}{{ $_ := set . "value" (prepend $modules .value | join ":") }}{{ end }}
+  {{- $given = append $given .name }}
+  {{- $_ := unset $env .name }}
+{{- end }}
 env:
 {{- if not (has "POD_NAME" $given) }}
 - name: POD_NAME
   valueFrom: {fieldRef: {fieldPath: metadata.name}}
 {{- end }}
-{{- with $values.env }}
+{{- with $entries }}
 {{ toYaml . }}
 {{- end }}
 {{- range $name, $value := $env }}
@@ -87,11 +94,31 @@ volumeMounts:
 {{- if $values.customPlugins.existingConfigMap }}
 - {name: payload-processor-plugins, mountPath: /plugins, readOnly: true}
 {{- end }}
+{{- if $values.customPlugins.images }}
+- {name: payload-processor-images, mountPath: /plugin-images, readOnly: true}
+{{- end }}
 {{- range $index, $secret := $values.secrets }}
 - {name: payload-processor-secret-{{ $index }}, mountPath: /secrets/{{ $secret }}, readOnly: true}
 {{- end }}
 {{- with $values.extraVolumeMounts }}
 {{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* Init containers that copy packages out of the plugins' images. Image volumes would need a newer Kubernetes. */}}
+{{- define "payload-processor.pluginContainers" -}}
+{{- $values := .Values.payloadProcessor }}
+{{- range $index, $source := $values.customPlugins.images }}
+- name: payload-processor-plugins-{{ $index }}
+  image: {{ quote .image }}
+  imagePullPolicy: {{ .pullPolicy | default $values.image.pullPolicy }}
+  command: [cp]
+  args: [-R, {{ print (.path | default "/plugins" | trimSuffix "/") "/." | quote }}, /plugin-images/{{ $index }}]
+  terminationMessagePolicy: FallbackToLogsOnError
+  resources: {{ toJson $values.resources }}
+  securityContext: {{ toJson $values.securityContext }}
+  volumeMounts:
+  - {name: payload-processor-images, mountPath: /plugin-images}
 {{- end }}
 {{- end }}
 
@@ -116,6 +143,10 @@ volumeMounts:
 {{- if $facts.sockets }}
 - name: payload-processor-socket
   emptyDir: {medium: Memory, sizeLimit: 1Mi}
+{{- end }}
+{{- if $values.customPlugins.images }}
+- name: payload-processor-images
+  emptyDir: {}
 {{- end }}
 {{- with $values.customPlugins.existingConfigMap }}
 - name: payload-processor-plugins

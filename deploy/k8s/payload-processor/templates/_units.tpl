@@ -15,6 +15,10 @@
 
 {{/* A duration as the processor's flags take it, such as 90 or 1m30s, in whole seconds, rounded up. */}}
 {{- define "payload-processor.seconds" -}}
+{{- div (include "payload-processor.milliseconds" . | add 999) 1000 }}
+{{- end }}
+
+{{- define "payload-processor.milliseconds" -}}
 {{- $units := dict "" 1.0 "ms" 0.001 "s" 1.0 "m" 60.0 "h" 3600.0 "d" 86400.0 }}
 {{- if not (regexMatch "^([0-9.]+|([0-9.]+(ms|s|m|h|d))+)$" (nospace .)) }}
   {{- fail (printf "%q is not a duration such as 250ms, 30s or 1m30s" .) }}
@@ -23,7 +27,7 @@
 {{- range regexFindAll "[0-9.]+[a-z]*" (nospace .) -1 }}
   {{- $total = addf $total (mulf (regexFind "^[0-9.]+" .) (get $units (regexFind "[a-z]*$" .))) }}
 {{- end }}
-{{- ceil $total | int }}
+{{- mulf $total 1000 | ceil | int }}
 {{- end }}
 
 {{/* The parts of `url`, as JSON. `what` names it in an error. */}}

@@ -1,5 +1,13 @@
 {{- $facts := include "payload-processor.facts" . | fromJson }}
 {{- $values := .Values.payloadProcessor }}
+{{- $podLabels := merge (include "payload-processor.labels" . | fromYaml) $values.podLabels }}
+{{- /* Istio's sidecar would expect plain HTTP/2 on the ext_proc port, and refuse our own TLS. */}}
+{{- if and (eq .Values.provider.name "istio") $facts.tls }}
+  {{- if eq (get $podLabels "sidecar.istio.io/inject") "true" }}
+    {{- fail "with Istio's sidecar in the pod, the mesh must do the TLS: set payloadProcessor.flags.secure-serving to false" }}
+  {{- end }}
+  {{- $_ := set $podLabels "sidecar.istio.io/inject" "false" }}
+{{- end }}
 {{- if not $facts.inGatewayPods -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -16,7 +24,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "payload-processor.labels" . | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+        {{- toYaml $podLabels | nindent 8 }}
       annotations:
         {{- merge (dict) $values.podAnnotations (dict "kubectl.kubernetes.io/default-container" "payload-processor") | toYaml | nindent 8 }}
     spec:
@@ -37,8 +45,11 @@ spec:
         whenUnsatisfiable: ScheduleAnyway
         labelSelector:
           matchLabels: {app: {{ quote $facts.name }}}
-      {{- if $facts.sockets }}
+      {{- if or $facts.sockets $values.customPlugins.images }}
       initContainers:
+      {{- include "payload-processor.pluginContainers" . | nindent 6 }}
+      {{- end }}
+      {{- if $facts.sockets }}
       - {{ include "payload-processor.envoyConfigContainer" . | indent 8 | trim }}
       # As a native sidecar, the processor is ready before Envoy starts and is stopped after it.
       - {{ include "payload-processor.container" . | indent 8 | trim }}

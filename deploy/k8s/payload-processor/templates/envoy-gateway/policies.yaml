@@ -25,14 +25,18 @@ spec:
       request: {}
       {{- end }}
       {{- if and $duplex $events.responseBody }}
-      response: {body: FullDuplexStreamed}
+      response: {body: FullDuplexStreamed, attributes: [response.code_details]}
       {{- else if $events.responseHeaders }}
-      response: {}
+      response: {attributes: [response.code_details]}
       {{- end }}
     metadata:
       writableNamespaces: [payload_processor]
     backendSettings:
       connection: {bufferLimit: {{ $facts.bufferBytes }}}
+      {{- if $facts.sockets }}
+      # When more calls than this end at once on one connection, Envoy may take its own resets for a flood.
+      http2: {maxConcurrentStreams: 500}
+      {{- end }}
       circuitBreaker:
         maxConnections: 100000
         maxParallelRequests: 100000

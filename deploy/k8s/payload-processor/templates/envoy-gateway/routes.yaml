@@ -45,16 +45,34 @@ spec:
 {{- range $suffix, $hostnames := $scopes }}
 ---
 {{ include "payload-processor.routeHead" (list $ (print $facts.name "-unknown-backend" $suffix) $hostnames) }}
-  # A rule without backends answers 500. It stays when the last backend goes, since old pods still add its key.
+  # A rule without backends or filters answers 500. It stays when the last backend goes, since old pods still add its key.
   - matches:
     - path: {type: RegularExpression, value: ".*"}
       headers: [{type: RegularExpression, name: x-gateway-backend, value: ".*"}]
+    {{- if $facts.groups }}
+    filters:
+    - type: ExtensionRef
+      extensionRef: {group: gateway.envoyproxy.io, kind: HTTPRouteFilter, name: {{ $facts.name }}-unknown-backend}
+    {{- end }}
 {{- if $gateway.catchAllRoute }}
 ---
 {{ include "payload-processor.routeHead" (list $ (print $facts.name "-catch-all" $suffix) $hostnames) }}
   - matches:
     - path: {type: PathPrefix, value: /}
 {{- end }}
+{{- end }}
+
+{{- /* When the processor makes every attempt itself, it sends Envoy to the refusal and writes over its body. */}}
+{{- if $facts.groups }}
+---
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: HTTPRouteFilter
+{{ include "payload-processor.metadata" (list . (print $facts.name "-unknown-backend") .Release.Namespace) }}
+spec:
+  directResponse:
+    statusCode: 502
+    contentType: application/json
+    body: {type: Inline, inline: {{ include "payload-processor.unknownBackend" . | quote }}}
 {{- end }}
 {{- end }}
 

@@ -1,11 +1,12 @@
 {{- $facts := include "payload-processor.facts" . | fromJson }}
-{{- if $facts.inGatewayPods }}
-{{- $spec := include "payload-processor.envoyProxySpec" . | fromYaml -}}
+{{- if or $facts.inGatewayPods (and (eq .Values.provider.name "envoy-gateway") $facts.spends) -}}
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyProxy
 {{ include "payload-processor.metadata" (list . $facts.name .Release.Namespace) }}
 spec:
-  {{- mergeOverwrite $spec .Values.provider.envoyGateway.envoyProxy | toYaml | nindent 2 }}
+  {{- include "payload-processor.envoyProxySpec" . | nindent 2 }}
+{{- end }}
+{{- if $facts.inGatewayPods }}
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: Backend
@@ -19,12 +20,26 @@ spec:
 
 {{- define "payload-processor.envoyProxySpec" -}}
 {{- $facts := include "payload-processor.facts" . | fromJson }}
+{{- $spec := dict "filterOrder" (list (dict "name" "envoy.filters.http.ext_proc" "after" "envoy.filters.http.rbac")) }}
+{{- if $facts.inGatewayPods }}{{ $_ := merge $spec (include "payload-processor.gatewayPods" . | fromYaml) }}{{ end }}
+{{- $given := .Values.provider.envoyGateway.envoyProxy | default dict }}
+{{- $ours := $spec.filterOrder }}
+{{- $_ := mergeOverwrite $spec $given }}
+{{- if and $facts.spends (not (include "payload-processor.followsAuthorization" $spec.filterOrder)) }}
+  {{- $_ := set $spec "filterOrder" (concat ($spec.filterOrder | default list) $ours) }}
+{{- end }}
+{{- toYaml $spec }}
+{{- end }}
+
+{{/* What adds the processor to the Gateway's pods. */}}
+{{- define "payload-processor.gatewayPods" -}}
+{{- $facts := include "payload-processor.facts" . | fromJson }}
 {{- $values := .Values.payloadProcessor }}
-{{- $container := include "payload-processor.container" . | fromYaml }}
+{{- $containers := print (include "payload-processor.pluginContainers" .) "\n- " (include "payload-processor.container" . | indent 2 | trim) | fromYamlArray }}
 {{- /* The pod is not ours, so what the chart would say of the pod is said of the container. */}}
-{{- $_ := merge $container.securityContext (pick $values.podSecurityContext "runAsUser" "runAsGroup" "seccompProfile") -}}
-filterOrder:
-- {name: envoy.filters.http.ext_proc, after: envoy.filters.http.rbac}
+{{- range $containers }}
+  {{- $_ := merge .securityContext (pick $values.podSecurityContext "runAsUser" "runAsGroup" "seccompProfile") }}
+{{- end -}}
 shutdown:
   drainTimeout: {{ add $facts.drainDelay $facts.gracePeriod }}s
 provider:
@@ -45,7 +60,7 @@ provider:
                 {{- with $values.imagePullSecrets }}
                 imagePullSecrets: {{ toJson . }}
                 {{- end }}
-                initContainers: [{{ toJson $container }}]
+                initContainers: {{ toJson $containers }}
                 containers:
                 - name: envoy
                   volumeMounts: [{{ include "payload-processor.socketMount" . }}]
