@@ -7,6 +7,8 @@ COPY payload_processor payload_processor
 COPY plugins plugins
 RUN python -m venv --without-pip /opt/payload-processor
 RUN python -m pip --python /opt/payload-processor/bin/python install --no-cache-dir --constraint constraints.txt '.[all]'
+# For images of plugins to build against.
+RUN cp constraints.txt /opt/payload-processor/constraints.txt
 
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/payload-processor /opt/payload-processor

@@ -9,14 +9,19 @@ from pathlib import Path
 import httpx
 
 from payload_processor.server.envoy.process import find_envoy
+from tests.cluster.control_plane import run
 from tests.support import wait_for
 from tests.support.gateway import COMMAND, Process
 
 
 class Pod:
-    """`secrets` and `config_maps` map the names of objects that the chart does not make to their files."""
+    """`secrets` and `config_maps` map the names of objects that the chart does not make to their files.
 
-    def __init__(self, release, secrets=None, config_maps=None):
+    `images` maps the names of plugins' images to their root folders.
+    """
+
+    def __init__(self, release, secrets=None, config_maps=None, images=None):
+        self._images = images
         self.release = release
         self.root = Path(tempfile.mkdtemp(prefix="pod"))  # short, for the Unix socket's sake
         self.processes = {}
@@ -61,6 +66,10 @@ class Pod:
 
     def _start(self, container):
         name = container["name"]
+        if container.get("command") == ["cp"]:
+            option, source, target = container["args"]
+            run("cp", option, f"{self._images[container['image']]}{source}", self.moved(target))
+            return
         program = {None: COMMAND, "envoy": [find_envoy()]}[container.get("command", [None])[0]]
         cluster = self.release.cluster
         token = cluster.token(self.release.namespace, self._spec.get("serviceAccountName", "default"))

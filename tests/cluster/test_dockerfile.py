@@ -12,12 +12,22 @@ from pathlib import Path
 import httpx
 import pytest
 
+from payload_processor.testing import BackendReply
+from tests.cluster.chart import on_loopback, render, values
 from tests.cluster.control_plane import run
-from tests.support import ROOT, free_port, wait_for
+from tests.cluster.pod import Pod
+from tests.support import ROOT, chat, free_port, wait_for
 from tests.support.gateway import Process
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
-STEPS = re.findall(r"^([A-Z]+) (.*)", (ROOT / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE)
+EXAMPLE = ROOT / "examples/custom-plugin"
+
+
+def steps_in(folder):
+    return re.findall(r"^([A-Z]+) (.*)", (folder / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE)
+
+
+STEPS = steps_in(ROOT)
 LAST = dict(STEPS)
 
 
@@ -74,3 +84,33 @@ def test_the_entry_point_takes_the_go_charts_arguments(image, tmp_path):
     finally:
         process.stop()
     assert process.popen.returncode == 0, process.log
+
+
+def test_a_plugin_and_its_dependency_come_from_an_image_of_their_own(image, release, backend, tmp_path):
+    source, built = shutil.copytree(EXAMPLE, tmp_path / "src"), tmp_path / "image"
+    project = (source / "pyproject.toml").read_text().replace("acme-plain-quotes", "counting = 'acme_gateway.n:N'\n#")
+    project = project.replace("[project]", "[project]\ndependencies = ['humanize', 'orjson']")
+    (source / "pyproject.toml").write_text(project)
+    (source / "src/acme_gateway/n.py").write_text(
+        "import humanize\nclass N:\n    def process_request(self, state, request):\n"
+        "        request.headers['x-n'] = humanize.ordinal(3)\n"
+    )
+    opt = Path(image["PATH"]).parents[1]
+    for instruction, text in steps_in(EXAMPLE):
+        text = text.replace("/opt/", f"{opt}/")
+        if instruction == "RUN":
+            run("sh", "-c", f"cd {source} && {text}", env={"PATH": f"{Path(sys.executable).parent}:{os.defpath}"})
+        elif text.startswith("--from"):
+            _, folder, target = text.split()
+            shutil.copytree(folder, f"{built}{target}")
+    assert {path.name for path in (built / "plugins").iterdir() if not path.suffix} == {"acme_gateway", "humanize"}
+
+    given = {
+        "payloadProcessor": {"customPlugins": {"images": [{"image": "acme:1"}]}},
+        "provider": {"sidecar": {"upstream": backend.url}},
+    }
+    release.manifest = render(values("sidecar", on_loopback(), given, plugins=[{"type": "counting"}]))
+    backend.script = BackendReply.saying("hello", stream=False)
+    with Pod(release, images={"acme:1": built}) as pod:
+        httpx.post(f"http://127.0.0.1:{pod.port('http')}/v1/chat/completions", json=chat(), trust_env=False)
+    assert backend.last.headers["x-n"] == "3rd"
