@@ -38,6 +38,8 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
         shutil.copy(data, tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     ordered = sorted(blocks(page), key=lambda block: block[0] != "python")
+    if page.name == "coding-agents.md":  # its programs need the clients, so tests/clients runs them
+        ordered = [block for block in ordered if block[0] != "python"]
     for number, (language, text) in enumerate(ordered):
         named = FILE_NAME.match(text)
         file = tmp_path / (named[1] if named else f"block_{number}")

@@ -35,6 +35,7 @@ ENDPOINTS = {
     "/v1/embeddings": {"input": "Hi"},
     "/v1/responses": {"input": "Hi"},
     "/v1/messages/count_tokens": chat(),
+    "/v1/responses/input_tokens": {"input": "Hi"},
     "/v1/audio/speech": {"input": "Hi", "voice": "v"},
 }
 HOLDS_ANYWAY = {("huggingface", "Tool calls one at a time")}  # TGI never makes two
@@ -98,7 +99,7 @@ def endpoint_cell(gateway, provider, path):
     body = {**ENDPOINTS[path], "model": ENDPOINT_MODELS.get((provider, path), MODELS[provider]), "novel_field": 1}
     seen = gateway.send(body, path=path)
     if seen.upstream is None:
-        return str(seen.status)
+        return "estimate" if "x-gateway-token-count" in seen.headers else str(seen.status)
     return "as is" if seen.upstream.body == body else "yes"
 
 

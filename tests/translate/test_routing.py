@@ -165,7 +165,7 @@ def test_urls_as_people_write_them(harness, url, path):
     ("provider", "path"),
     [
         ("huggingface", "/v1/audio/speech"),
-        ("openai", "/v1/messages/count_tokens"),
+        ("anthropic", "/v1/audio/translations"),
     ],
 )
 def test_a_pairing_that_cannot_be_translated(harness, provider, path):

@@ -115,6 +115,8 @@ class ResponsesWriter(SerialWriter):
             slot.holder[slot.name] = text
         if item["type"] == "message":
             item["content"][0]["logprobs"] = self._logprobs
+        elif item["type"] == "reasoning":  # Vercel's SDK sends back only reasoning that has this field
+            item.setdefault("encrypted_content", pack_reasoning(""))
         elif item["type"] == "tool_search_call":
             item["arguments"] = {}
             self._send_item_events(".added")

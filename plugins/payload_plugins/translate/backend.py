@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Sequence
 from urllib.parse import quote, unquote, urlsplit
 
 from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig
-from payload_plugins.translate.endpoints import PATHS, Api, may_climb
+from payload_plugins.translate.counting import CountTranslation, estimated_answer
+from payload_plugins.translate.endpoints import COUNTED_API, PATHS, Api, may_climb
 from payload_plugins.translate.formats import FORMATS
 from payload_plugins.translate.model_globs import ModelGlobs
 from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
@@ -78,13 +79,13 @@ class Backend:
         headers = request.headers.copy()
         client_key = self.remove_credentials(headers)
         neutral, raw = None, None
-        if api is Api.OTHER or self.provider.is_native(api, model):
+        if api is Api.OTHER or self.provider.passes_through(api, model, body):
             call = self.provider.pass_through(api, PATHS.get(api) or quote(plain_path(request.path)), body, headers)
             dropped, query = call.dropped, _client_query(request)
             raw = self._passed_bytes(request, call.body)
         else:
-            neutral = self._read(api, model, body, request)
-            call = self._translate(neutral)
+            neutral = self._read(COUNTED_API.get(api, api), model, body, request)
+            call = self._count(api, neutral, request) if api in COUNTED_API else self._translate(neutral)
             dropped, query, raw = neutral.dropped(), [], dump_json(call.body)
             for name in _CLIENT_API_HEADERS:
                 del headers[name]
@@ -97,7 +98,8 @@ class Backend:
         headers[BACKEND_HEADER] = self.name
         if raw is not None:
             del headers["content-encoding"]
-        translation = BackendTranslation(self.provider, request, api, model, neutral, headers, raw, report)
+        kind = CountTranslation if api in COUNTED_API else BackendTranslation
+        translation = kind(self.provider, request, api, model, neutral, headers, raw, report)
         if client_key:
             translation.has_clients_key = True
             self.provider.put_key(headers, client_key)
@@ -137,6 +139,13 @@ class Backend:
             return self.provider.completions(request)
         assert isinstance(request, EmbeddingsRequest)
         return self.provider.embeddings(request)
+
+    def _count(self, api: Api, neutral: Request, request: InferenceRequest) -> Call:
+        assert isinstance(neutral, ChatRequest)
+        neutral.stream = False
+        if call := self.provider.count_tokens(neutral):
+            return call
+        raise estimated_answer(api, request)
 
     def _passed_bytes(self, request: InferenceRequest, body: Json) -> bytes | None:
         """The bytes of a body in the client's own format, or None if those of the request will do."""

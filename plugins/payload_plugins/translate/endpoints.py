@@ -26,6 +26,8 @@ class Api(StrEnum):
 PATHS = {api: ENDPOINTS[api].path for api in Api if api in ENDPOINTS}
 ANTHROPIC_APIS = frozenset({Api.MESSAGES, Api.COUNT_TOKENS})
 OPENAI_APIS = frozenset(PATHS) - ANTHROPIC_APIS
+# The endpoints that count tokens, and the API whose requests each takes.
+COUNTED_API = {Api.COUNT_TOKENS: Api.MESSAGES, Api.INPUT_TOKENS: Api.RESPONSES}
 _BY_ENDPOINT = {api.value: api for api in PATHS}
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:[/\\;]|$)")
 _MAX_MODEL_CHARS = 2048  # the longest ARN

@@ -95,6 +95,10 @@ class Provider(Registered):
     def is_native(self, api: Api, model: str) -> bool:
         return api in self.native
 
+    def passes_through(self, api: Api, model: str, body: Json) -> bool:
+        """For a backend that speaks the client's API, but needs another for some requests."""
+        return self.is_native(api, model)
+
     def pass_through(self, api: Api, path: str, body: Json, headers: Headers) -> Call:
         """`path` is the API's usual one, such as /v1/messages, and `headers` are the client's, to read.
 
@@ -119,6 +123,14 @@ class Provider(Registered):
 
     def embeddings(self, request: EmbeddingsRequest) -> Call:
         raise untranslatable(f"requests to {PATHS[request.api]}")
+
+    def count_tokens(self, request: ChatRequest) -> Call | None:
+        """The call that counts this request's input tokens. None has the gateway estimate them."""
+        return None
+
+    def count_field(self, model: str) -> str:
+        """The field that holds the count, in the reply to `count_tokens`."""
+        return "input_tokens"
 
     def authorize(self, outgoing: Outgoing) -> Awaitable[None] | None:
         """Adds the gateway's credentials, after everything else. Return an awaitable only when there is a wait."""

@@ -96,7 +96,7 @@ class BackendTranslation:
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
                 return self._provider.mend_native_stream(self._api, self.model) or "native"
-            return "native" if self._dialect.name in ("other", Api.INPUT_TOKENS) else "whole"
+            return "native" if self._dialect.name == "other" else "whole"
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)
@@ -185,15 +185,19 @@ class BackendTranslation:
             response.raw = _joined(dialect.restream(body, include_usage=self._include_usage))
             response.headers["content-type"] = _EVENT_STREAM
 
-    def _decode_error(self, response: InferenceResponse) -> None:
-        if response.status == 304:
-            return
+    def _read_error(self, response: InferenceResponse) -> tuple[Any, Reject]:
+        """The body's JSON, or else its text, and what it means."""
         raw = response.raw[:_MAX_ERROR_BYTES]
         try:
             body = load_json(raw.partition(b"data:")[2].partition(b"\n")[0] if _STARTS_LIKE_EVENTS.match(raw) else raw)
         except ValueError:
             body = scrub(raw.decode(errors="replace"))
-        error = self._provider.error(response.status, body, self._backend_headers)
+        return body, self._provider.error(response.status, body, self._backend_headers)
+
+    def _decode_error(self, response: InferenceResponse) -> None:
+        if response.status == 304:
+            return
+        body, error = self._read_error(response)
         self.error = error
         del response.headers["location"]  # a client that followed it would go round the gateway
         for name, value in response.headers.pairs():

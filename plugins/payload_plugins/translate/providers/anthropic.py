@@ -9,13 +9,14 @@ from payload_plugins.translate import Api, Call, ChatRequest, GenerationRequest,
 from payload_plugins.translate.endpoints import ANTHROPIC_APIS
 from payload_plugins.translate.formats.messages.write import messages_body
 from payload_plugins.translate.providers import claude
-from payload_plugins.translate.providers.cloud_bodies import merged
+from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_processor import Headers, Parameters, Reject
 from payload_processor.streaming import MessagesNormaliser, Normaliser, Phase, StreamError, Violation
 
 _VERSION_HEADER = "anthropic-version"
 _FIRST_WITHOUT_SAMPLING = "2026-10-21"
 _SAMPLING = ("temperature", "top_p", "top_k")
+_COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config")
 _ENDPOINT_AT_END = re.compile(r"/v1/messages/*(?=\?|$)")
 
 
@@ -76,6 +77,10 @@ class Anthropic(Provider):
             body["stop_sequences"] = stops
         body = merged(self.take_configured(request), body)
         return Call("/v1/messages", body, {_VERSION_HEADER: self.options.version})
+
+    def count_tokens(self, request: ChatRequest) -> Call:
+        call = self.chat(request)
+        return Call("/v1/messages/count_tokens", only(call.body, *_COUNTED), call.headers)
 
     def _add_thinking(self, request: ChatRequest, body: Json) -> None:
         is_forced = body.get("tool_choice", {}).get("type") in ("any", "tool")

@@ -5,6 +5,10 @@ import mimetypes
 from payload_plugins.translate import Json, MediaPart
 
 
+def only(body: Json, *names: str) -> Json:
+    return {name: body[name] for name in names if name in body}
+
+
 def merged(configured: Json, translated: Json) -> Json:
     """Both, at every depth. Where they differ the translated value wins. Neither is changed."""
     result = configured | translated

@@ -4,6 +4,8 @@ import re
 from typing import ClassVar, Literal
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
 from payload_plugins.translate import (
     Api,
     BackendConfig,
@@ -15,15 +17,23 @@ from payload_plugins.translate import (
     openai_chat_body,
 )
 from payload_plugins.translate.endpoints import OPENAI_APIS
+from payload_plugins.translate.formats.responses.mend import remove_gateway_state
+from payload_plugins.translate.formats.responses.replies import SigningNormaliser
+from payload_plugins.translate.formats.responses.write import responses_body
 from payload_plugins.translate.provider import FrameSource
+from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_plugins.translate.providers.compatible import CompatibleChat, DoneAdder, DoneOptional
 from payload_processor import Headers, Parameters, PluginContext
 from payload_processor.streaming import ChatNormaliser, CompletionsNormaliser, Normaliser
 
 _ENDPOINT_AT_END = re.compile(r"(?:/chat/completions|/completions|/embeddings|/responses)?/*$")
+_ENDPOINTS_OF = {"chat": {Api.CHAT}, "responses": {Api.RESPONSES, Api.INPUT_TOKENS}}
+_COUNTED = ("model", "input", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text")
 
 
 class LimitOptions(Parameters):
+    apis: tuple[Literal["chat", "responses"], ...] = Field(default=("chat", "responses"), min_length=1)
+    """The APIs that the server has. A request in one that it lacks is translated to one that it has."""
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """The name of the output limit in translated requests. By default the second for OpenAI and Azure themselves."""
 
@@ -54,6 +64,9 @@ class OpenAI(Provider):
         host = urlsplit(config.url or "https://api.openai.com").hostname or ""
         self.is_hosted = host.endswith(".openai.com")
         self._require_done = not isinstance(self.options, OpenAIOptions) or self.options.require_done
+        self.native = OPENAI_APIS.difference(
+            *(own for api, own in _ENDPOINTS_OF.items() if api not in self.options.apis)
+        )
 
     def default_url(self) -> str | None:
         return "https://api.openai.com/v1"
@@ -67,10 +80,43 @@ class OpenAI(Provider):
         """Where an endpoint such as /v1/embeddings is, below the base URL."""
         return usual[3:] if usual.startswith("/v1/") else usual
 
+    def passes_through(self, api: Api, model: str, body: Json) -> bool:
+        if api is Api.CHAT:
+            return not self._needs_responses(model, bool(body.get("tools")), body.get("reasoning_effort"))
+        return self.is_native(api, model)
+
+    def uses_responses(self, request: GenerationRequest) -> bool:
+        """Whether a translated request goes to the Responses API."""
+        assert isinstance(request, ChatRequest)  # text completions always pass through
+        effort = request.reasoning.level if request.reasoning else None
+        return self._needs_responses(request.model, bool(request.tools), effort)
+
+    def _needs_responses(self, model: str, has_tools: bool, effort: str | None) -> bool:
+        if Api.CHAT not in self.native or Api.RESPONSES not in self.native:
+            return Api.RESPONSES in self.native
+        return self.model_table.rules(model).needs_responses(has_tools=has_tools, effort=effort)
+
     def pass_through(self, api: Api, path: str, body: Json, headers: Headers) -> Call:
-        return Call(self.path(path, str(body.get("model", ""))), body)
+        dropped = remove_gateway_state(body) if api in _ENDPOINTS_OF["responses"] else ()
+        return Call(self.path(path, str(body.get("model", ""))), body, dropped=dropped)
+
+    def count_tokens(self, request: ChatRequest) -> Call | None:
+        if Api.INPUT_TOKENS not in self.native:
+            return None
+        return Call(
+            self.path("/v1/responses/input_tokens", request.model), only(self._responses_body(request), *_COUNTED)
+        )
+
+    def _responses_body(self, request: ChatRequest) -> Json:
+        may_think = self.model_table.rules(request.model).thinking != ()
+        configured = self.take_configured(request)
+        return merged(
+            responses_body(request, may_think=may_think, takes_plain_reasoning=not self.is_hosted), configured
+        )
 
     def chat(self, request: ChatRequest) -> Call:
+        if self.uses_responses(request):
+            return Call(self.path("/v1/responses", request.model), self._responses_body(request))
         # Compatible servers take back the reasoning that they wrote. OpenAI shows none, and takes none.
         body = openai_chat_body(request, without=("past_reasoning",) if self.is_hosted else ())
         field = self.options.max_tokens_field or ("max_completion_tokens" if self.is_hosted else "max_tokens")
@@ -79,6 +125,8 @@ class OpenAI(Provider):
         return Call(self.path("/v1/chat/completions", request.model), self.take_configured(request) | body)
 
     def normaliser(self, request: GenerationRequest, headers: Headers) -> Normaliser:
+        if self.uses_responses(request):
+            return SigningNormaliser(request.model, self.limits)
         normaliser = CompatibleChat(request.model, self.limits)
         normaliser.require_done = self._require_done
         return normaliser

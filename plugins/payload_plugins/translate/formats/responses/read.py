@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.formats.responses.read_items import ItemReader
 from payload_plugins.translate.formats.responses.read_tools import Toolbox
+from payload_plugins.translate.formats.responses.write import LOGPROBS
 from payload_plugins.translate.neutral import ChatRequest, Json, JsonOutput, Reasoning, invalid, untranslatable
 from payload_processor import Reject
 from payload_processor.streaming import Limits, ResponsesWriter
@@ -21,7 +22,6 @@ _NEEDS_STORAGE = {
 _HINTS = ("client_metadata", "prompt_cache_key", "stream_options")
 _REASONING_HINTS = ("summary", "generate_summary", "context")
 _NO_EFFECT = {"store": False, "service_tier": "auto", "truncation": "disabled", "metadata": {}}
-_LOGPROBS = "message.output_text.logprobs"
 _REPEATED_IN_REPLY = (
     *("max_output_tokens", "metadata", "parallel_tool_calls", "reasoning", "temperature", "text", "tool_choice"),
     "top_p",
@@ -58,7 +58,7 @@ def read_responses(body: Json) -> ResponsesRequest:
     items = _read_input(fields, toolbox)
     tools, tool_choice = toolbox.offer(fields)
     text, reasoning = fields.child("text"), fields.child("reasoning")
-    alternatives, wants_logprobs = fields.integer("top_logprobs"), _LOGPROBS in fields.texts("include")
+    alternatives, wants_logprobs = fields.integer("top_logprobs"), LOGPROBS in fields.texts("include")
     user, safety_identifier = fields.text("user"), fields.text("safety_identifier")
     request = ResponsesRequest(
         messages=items.finish(),

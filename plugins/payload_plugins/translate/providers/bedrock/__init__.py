@@ -25,7 +25,7 @@ from payload_plugins.translate.providers.bedrock.family import Family
 from payload_plugins.translate.providers.bedrock.messages import tool_name
 from payload_plugins.translate.providers.bedrock.replies import ConverseNormaliser, explained, with_message
 from payload_plugins.translate.providers.bedrock.signing import Keys, Signer
-from payload_plugins.translate.providers.cloud_bodies import merged
+from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_plugins.translate.providers.cloud_credentials import has_plain_key
 from payload_processor import Headers, Parameters, PluginContext, Reject, Secret
 from payload_processor.streaming import FrameDecoder, Normaliser
@@ -111,6 +111,17 @@ class Bedrock(Provider):
         )
         path = f"/model/{escape_model(request.model)}/{'converse-stream' if request.stream else 'converse'}"
         return Call(path, merged(self.take_configured(request), body))
+
+    def count_tokens(self, request: ChatRequest) -> Call | None:
+        """Bedrock counts for a foundation model, and not for an inference profile (pydantic/pydantic-ai#3367)."""
+        model = Family.of(request.model, self.options.base_model).model
+        if not model:
+            return None
+        body = only(self.chat(request).body, "messages", "system", "toolConfig", "additionalModelRequestFields")
+        return Call(f"/model/{escape_model(model)}/count-tokens", {"input": {"converse": body}})
+
+    def count_field(self, model: str) -> str:
+        return "inputTokens"
 
     def framing(self, request: GenerationRequest, content_type: str) -> FrameDecoder | None:
         is_binary = content_type == "application/vnd.amazon.eventstream"

@@ -55,6 +55,14 @@ class Gemini(Provider):
         method = "streamGenerateContent?alt=sse" if request.stream else "generateContent"
         return Call(f"{self.model_path(request.model)}:{method}", merged(self.take_configured(request), body))
 
+    def count_tokens(self, request: ChatRequest) -> Call:
+        """Only in this wrapper do the system prompt and tools count (the API reference, models.countTokens)."""
+        whole = {"model": f"models/{short_name(request.model)}", **self.chat(request).body}
+        return Call(f"{self.model_path(request.model)}:countTokens", {"generateContentRequest": whole})
+
+    def count_field(self, model: str) -> str:
+        return "totalTokens"
+
     def framing(self, request: GenerationRequest, content_type: str) -> FrameDecoder | None:
         if request.stream and content_type == "application/json":  # a proxy on the way has lost alt=sse
             return JsonArrayDecoder(self.limits)

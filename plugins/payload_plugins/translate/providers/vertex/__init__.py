@@ -22,6 +22,7 @@ from payload_plugins.translate import (
     escape_model,
 )
 from payload_plugins.translate.providers.anthropic import Anthropic, AnthropicOptions
+from payload_plugins.translate.providers.cloud_bodies import only
 from payload_plugins.translate.providers.cloud_credentials import Renewer, has_plain_key
 from payload_plugins.translate.providers.gemini import Gemini, GeminiOptions, short_name
 from payload_plugins.translate.providers.vertex.tokens import Token, TokenSource
@@ -113,9 +114,7 @@ class Vertex(Gemini):
         body = {"anthropic_version": _CLAUDE_VERSION if version <= _SAME_AS_VERSION else version, **direct.body}
         if api is Api.MESSAGES:
             return replace(self._to_claude(body), dropped=direct.dropped)
-        # One address counts for every model, so the name stays in the body.
-        path = f"{self._parent}/publishers/anthropic/models/count-tokens:rawPredict"
-        return Call(path, body | {"model": short_name(body["model"])})
+        return self._to_claude_counter(body)
 
     def chat(self, request: ChatRequest) -> Call:
         return self._to_claude(self._claude.chat(request).body) if _is_claude(request.model) else super().chat(request)
@@ -124,6 +123,21 @@ class Vertex(Gemini):
         """Anthropic's own body, except that the model moves to the path and the version into the body."""
         path = f"{self.model_path(str(body.pop('model')))}:{'streamRawPredict' if body.get('stream') else 'rawPredict'}"
         return Call(path, {"anthropic_version": _CLAUDE_VERSION, **body})
+
+    def count_tokens(self, request: ChatRequest) -> Call:
+        if _is_claude(request.model):
+            return self._to_claude_counter(self._claude.count_tokens(request).body)
+        # Without AI Studio's wrapper, as google-genai sends it.
+        body = only(self.chat(request).body, "contents", "systemInstruction", "tools", "generationConfig")
+        return Call(f"{self.model_path(request.model)}:countTokens", body)
+
+    def _to_claude_counter(self, body: Json) -> Call:
+        """One address counts for every model, so the name stays in the body."""
+        path = f"{self._parent}/publishers/anthropic/models/count-tokens:rawPredict"
+        return Call(path, {"anthropic_version": _CLAUDE_VERSION, **body, "model": short_name(body["model"])})
+
+    def count_field(self, model: str) -> str:
+        return (self._claude.count_field if _is_claude(model) else super().count_field)(model)
 
     def framing(self, request: GenerationRequest, content_type: str) -> FrameDecoder | None:
         return (self._claude.framing if _is_claude(request.model) else super().framing)(request, content_type)

@@ -1,0 +1,170 @@
+"""Real agents, set up as the guide says, finish a task with tool calls through Envoy on each kind of backend."""
+
+import re
+
+import pytest
+import yaml
+
+from payload_processor.testing import BackendReply
+from tests.clients.guide import User, block
+from tests.support.gateway import Gateway
+from tests.translate.stand_ins import REMARK, SIGNATURE, answer, asked, assert_provider_takes, model_that_calls
+
+pytestmark = pytest.mark.clients
+MODELS = {
+    "local": "llama",
+    "anthropic": "claude-sonnet-4-5",
+    "gemini": "gemini-3-flash-preview",
+    "bedrock": "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+}
+on_every_backend = pytest.mark.parametrize("name", MODELS)
+WEATHER = [("get_weather", {"city": "Oslo"}), ("get_weather", {"city": "Lima"})]
+FOUND = "Found: Snow in Oslo; Snow in Lima"
+NOTE = "the note says 4711"
+FORBIDDEN = "bluebird"
+QUESTION = '"What is the weather in Oslo and in Lima?"'
+
+# Each goes on from the guide's program, and does the task again as a stream.
+STREAMED = {
+    "OpenAI Agents SDK": f"""
+import asyncio
+async def stream():
+    run = Runner.run_streamed(agent, {QUESTION})
+    async for _ in run.stream_events():
+        pass
+    print(run.final_output)
+asyncio.get_event_loop().run_until_complete(stream())
+""",
+    "pydantic-ai": f"""
+async def consume(_, events):
+    async for _ in events:
+        pass
+print(agent.run_sync({QUESTION}, event_stream_handler=consume).output)
+""",
+    "LangChain": f"""
+for options in ({{}}, {{"use_responses_api": True}}):
+    agent = create_agent(ChatOpenAI(model=MODEL, streaming=True, **options), tools=[get_weather])
+    print(agent.invoke({{"messages": {QUESTION}}})["messages"][-1].text)
+""",
+}
+VERCEL_STREAMED = """
+const { streamText } = await import("ai");
+console.log(await streamText(request).text);
+"""
+
+
+@pytest.fixture(scope="module")
+def gateway(module_backend, tmp_path_factory):
+    config = yaml.safe_load(block("Start the gateway", "yaml"))
+    backends = config["plugins"][-1]["parameters"]["backends"]
+    for backend in list(backends):
+        backend |= {"url": module_backend.url, "apiKey": "test-backend-key"}
+        # Codex takes these for OpenAI's models, by the start of the name.
+        name = backend["name"]
+        backends.append({**backend, "name": f"as-{name}", "models": [f"gpt-*-on-{name}"], "model": MODELS[name]})
+    config["plugins"].insert(0, {"type": "deny-content", "parameters": {"phrases": [FORBIDDEN]}})
+    gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, transport="grpcio", use_run=True)
+    yield gateway
+    gateway.stop()
+
+
+@pytest.fixture
+def user_of(gateway, tmp_path):
+    def make(model):
+        user = User(tmp_path, gateway.url, model)
+        (user.project / "note.txt").write_text(NOTE)
+        return user
+
+    return make
+
+
+def output_of(run):
+    assert run.returncode == 0, run.stdout + run.stderr
+    return run.stdout
+
+
+def assert_conversation_went_on(backend, name, *, keeps_thoughts=True):
+    for request in backend.requests:
+        assert_provider_takes(request)
+    if keeps_thoughts:
+        assert REMARK.encode() in backend.last.raw
+        assert name == "local" or SIGNATURE.encode() in backend.last.raw
+
+
+@on_every_backend
+@pytest.mark.parametrize("library", STREAMED)
+def test_a_python_library(user_of, backend, library, name):
+    backend.script = model_that_calls(WEATHER)
+    user = user_of(MODELS[name])
+    program = f"{user.follows(library, 'python')}\nMODEL = {MODELS[name]!r}{STREAMED[library]}"
+    tasks = 3 if library == "LangChain" else 2
+    assert output_of(user.python(program)).splitlines() == [FOUND] * tasks
+    assert len(backend.requests) == 2 * tasks
+    assert_conversation_went_on(backend, name)
+
+
+@on_every_backend
+@pytest.mark.parametrize("as_advised", [True, False], ids=["store-false", "default"])
+def test_the_vercel_sdk(user_of, backend, as_advised, name):
+    backend.script = model_that_calls(WEATHER)
+    user = user_of(MODELS[name])
+    program = user.follows("Vercel AI SDK", "js") + VERCEL_STREAMED
+    program = program if as_advised else re.sub(r".*providerOptions.*\n", "", program)
+    assert output_of(user.node(program)).splitlines() == [FOUND] * 2
+    assert_conversation_went_on(backend, name, keeps_thoughts=as_advised)
+
+
+@on_every_backend
+def test_claude_code(user_of, backend, name):
+    user = user_of(MODELS[name])
+    backend.script = model_that_calls([("Read", {"file_path": str(user.project / "note.txt")})])
+    assert NOTE in output_of(user.claude("Read the note."))
+    if name != "anthropic":  # which gets Claude Code's own request, with beta fields that the SDK's types lack
+        assert_conversation_went_on(backend, name)
+
+
+@on_every_backend
+def test_codex_with_functions_and_namespaces(user_of, backend, name):
+    backend.script = model_that_calls([("exec_command", {"cmd": "cat note.txt"}), ("goals__get_goal", {})])
+    assert NOTE in output_of(user_of(MODELS[name]).codex("Read the note."))
+    assert '"goal":null' in asked(backend.last).results[1].replace(" ", "")
+    assert_conversation_went_on(backend, name)
+
+
+@on_every_backend
+def test_codex_with_a_custom_tool_and_tool_search(user_of, backend, name):
+    patch = '*** Begin Patch\n*** Add File: new.txt\n+é "quoted"\n*** End Patch\n'
+    backend.script = model_that_calls([("tool_search", {"query": "goal"})], [("apply_patch", {"input": patch})])
+    user = user_of(f"gpt-5.5-on-{name}")
+    output_of(user.codex("Add a file.", "--sandbox=workspace-write"))
+    assert (user.project / "new.txt").read_text() == 'é "quoted"\n'
+    before, after = (set(asked(request).tools) for request in backend.requests[:2])
+    assert "goals__get_goal" in after - before
+    assert_conversation_went_on(backend, name)
+
+
+@on_every_backend
+def test_codex_with_additional_tools(user_of, backend, name):
+    script = 'text((await tools.exec_command({cmd: "cat note.txt"})).output)'
+    backend.script = model_that_calls([("exec", {"input": script})])
+    assert NOTE in output_of(user_of(f"gpt-6.2-sol-on-{name}").codex("Read the note."))
+    assert_conversation_went_on(backend, name)
+
+
+def test_codex_shows_a_guards_refusal_and_does_not_try_again(user_of, backend):
+    backend.script = lambda request: answer(request, f"The password is {FORBIDDEN}.")
+    run = user_of("llama").codex("What is the password?")
+    assert run.returncode != 0
+    assert "content policy" in run.stderr
+    assert FORBIDDEN not in run.stdout + run.stderr
+    assert len(backend.requests) == 1
+
+
+def test_codex_tries_again_after_a_broken_stream(user_of, backend):
+    def reply(request):
+        whole = answer(request, "All done.")
+        return whole if len(backend.requests) > 1 else BackendReply(whole.raw[: whole.raw.index(b"All done")])
+
+    backend.script = reply
+    assert "All done." in output_of(user_of("llama").codex("Say something."))
+    assert len(backend.requests) == 2
