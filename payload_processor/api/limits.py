@@ -24,6 +24,7 @@ class Limits:
     hook_timeout: float = _limit(8.0, "seconds for all hooks that answer one Envoy message; past it 504")
     max_label_values: int = _limit(200, "distinct values of one metric label; the rest count as 'other'")
     max_pushed_bytes: int = _limit(32 * MIB, "largest reply to a group's attempt that bypasses Envoy; past it 502")
+    max_queue_time: float = _limit(5.0, "longest wait of a request for a busy worker; past it 503")
 
     def for_whole_reply(self) -> Self:
         """For reading a buffered reply as events: `max_response_bytes` has bounded its bytes already."""

@@ -6,6 +6,9 @@ from payload_processor.extproc import wire
 from payload_processor.extproc.modes import FULL_DUPLEX, Modes, request_body_unavailable
 from payload_processor.pipeline.exchange import Exchange
 
+# Refusing at the headers is cheapest. But a client that is still sending may see a broken pipe in place of the 503.
+_SENT_AT_ONCE_BYTES = 64 * 1024
+
 
 class RequestSide:
     """Hooks other than `process_request_headers` run once, when the whole body is here, or on the headers
@@ -17,13 +20,13 @@ class RequestSide:
     other modes   headers ▶ hooks, refused if one reads the body ▶ reply; bodies pass
     """
 
-    __slots__ = ("_exchange", "_modes", "_pieces", "_size", "_waiting", "open")
+    __slots__ = ("_declared", "_exchange", "_modes", "_pieces", "_size", "_waiting", "open")
 
     def __init__(self, exchange: Exchange, modes: Modes) -> None:
         self._exchange = exchange
         self._modes = modes
         self._pieces: list[bytes] = []
-        self._size = 0
+        self._size = self._declared = 0
         self._waiting = False  # for the body, before the hooks
         self.open = True  # more of the request is to come
 
@@ -36,7 +39,7 @@ class RequestSide:
             if mode in (pb.BUFFERED, FULL_DUPLEX):
                 declared = request.headers.get("content-length", "")
                 if declared.isascii() and declared.isdigit():
-                    request.content.check_size(int(declared[:20]))
+                    self._expect(int(declared[:20]))
                 self._waiting = True
                 return [] if mode == FULL_DUPLEX else [wire.reply("request_headers")]
             request.content.withhold(request_body_unavailable(self._modes))
@@ -45,6 +48,17 @@ class RequestSide:
             del headers["content-length"]
             self._exchange.lost_change("request body")
         return [wire.reply("request_headers", headers.take_changes())]
+
+    def _expect(self, size: int) -> None:
+        self._exchange.request.content.check_size(size)
+        self._declared = size
+        if size <= _SENT_AT_ONCE_BYTES and (admission := self._exchange.runtime.admission):
+            admission.check(size)
+
+    @property
+    def next_message_bytes(self) -> int:
+        """The size of the body, if it is declared and will come whole in the next message."""
+        return self._declared if self._waiting and self._modes.request == pb.BUFFERED else 0
 
     async def on_body(self, data: bytes, end: bool) -> list[bytes]:
         if not self.open:

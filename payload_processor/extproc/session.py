@@ -98,6 +98,10 @@ class Session:
                 body = message.response_body
                 replies = await side.on_body(body.body, body.end_of_stream)
                 self.done = side.done
+            elif kind == "request_body" and self._exchange:
+                data, end = message.request_body.body, message.request_body.end_of_stream
+                del message  # a request that waits must hold its body only once
+                replies = await self._on_request_part(data, end)
             else:
                 replies = await self._dispatch(kind, message)
             if (exchange := self._exchange) and exchange.state.metadata != self._metadata:
@@ -105,6 +109,11 @@ class Session:
         except Exception as error:
             return self._end_with(error)
         return replies
+
+    @property
+    def next_message_bytes(self) -> int:
+        """How large the next message is known to be, or 0."""
+        return self._request.next_message_bytes if self._request else 0
 
     def close(self) -> None:
         exchange, response = self._exchange, self._response or self._takeover
@@ -135,8 +144,8 @@ class Session:
             return []
         if kind == "request_headers" and self._exchange is None:
             return await self._on_request_headers(message.request_headers)
-        if kind in ("request_body", "request_trailers"):
-            return await self._on_request_part(kind, message)
+        if kind in ("request_body", "request_trailers"):  # a body comes here only if its headers never did
+            return await self._on_request_part(None)
         if kind in ("response_headers", "response_body", "response_trailers"):
             return await self._on_response_part(kind, message)
         raise WrongMode(f"the proxy sent an unknown or repeated ext_proc message ({kind})")
@@ -155,16 +164,14 @@ class Session:
         self._after_request_part(exchange, self._request)
         return replies
 
-    async def _on_request_part(self, kind: str, message: pb.ProcessingRequest) -> list[bytes]:
+    async def _on_request_part(self, body: bytes | None, end: bool = True) -> list[bytes]:
+        """Takes a piece of the body, or None for the trailers."""
         exchange, request = self._exchange, self._request
         if exchange is None or request is None:
             raise WrongMode("a request body came without its headers: set Envoy's request_header_mode to SEND")
         if self._response is not None and exchange.chain is None:
             return []  # Envoy has answered the client itself
-        if kind == "request_body":
-            replies = await request.on_body(message.request_body.body, message.request_body.end_of_stream)
-        else:
-            replies = await request.on_trailers()
+        replies = await (request.on_trailers() if body is None else request.on_body(body, end))
         self._after_request_part(exchange, request)
         return replies
 

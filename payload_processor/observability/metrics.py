@@ -120,6 +120,17 @@ class CoreMetrics:
         )
         self.in_flight = metrics.gauge("payload_processor_requests_in_flight", "Requests being processed.").labels()
         self.held_bytes = metrics.gauge("payload_processor_buffered_bytes", "Body bytes held in memory.").labels()
+        self.overhead_bytes = metrics.gauge(
+            "payload_processor_body_overhead_bytes", "Estimated memory of parsed bodies, and of transport queues."
+        ).labels()
+        self.refusals = metrics.counter(
+            "payload_processor_overload_refusals_total", "Requests refused for lack of time or memory.", ["reason"]
+        )
+        self.queue_seconds = metrics.histogram(
+            "payload_processor_queue_wait_seconds",
+            "How long a request waited for its turn, among those that had to wait.",
+            buckets=DELAY_BUCKETS,
+        ).labels()
         self.loop_lag = metrics.histogram(
             "payload_processor_event_loop_lag_seconds",
             "How late a timer fires. Every chunk of an open stream waits about as long.",

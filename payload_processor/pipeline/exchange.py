@@ -1,6 +1,7 @@
 """One request's way through a pipeline: the request phase, and the end."""
 
 import logging
+from collections.abc import Awaitable
 from typing import Any, Literal, cast
 
 from payload_processor.api.attempts import Contest, Route
@@ -13,6 +14,7 @@ from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.finishing import notify
 from payload_processor.pipeline.hook_caller import HookCaller, Pending
 from payload_processor.pipeline.memory import MemoryAccount
+from payload_processor.pipeline.overload import Overloaded
 from payload_processor.pipeline.plugin import FINISH, HookMisuse, Plugin, Step
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.pipeline.served import ServedRequest, ServedState, TrackedHeaders
@@ -50,7 +52,7 @@ class Exchange:
         self.pipeline = runtime.pipeline
         self.dialect = dialect_for(headers.get(":method", ""), headers.get(":path", ""))
         self.memory = MemoryAccount(runtime.memory)
-        self.request = ServedRequest(headers, self.dialect, runtime.limits, self.memory.hold)
+        self.request = ServedRequest(headers, self.dialect, runtime.limits, self.memory)
         self.state = ServedState(self.request)
         self._trace = runtime.tracer.begin(self.state) if runtime.tracer else None
         self.hooks = HookCaller(runtime, self.state, self._trace)
@@ -78,8 +80,12 @@ class Exchange:
         finally:
             request.content.withhold(None)
 
-    async def run_request(self, raw: bytes) -> tuple[TrackedHeaders, bytes | None]:
-        """Runs the request hooks. Gives the headers to send, and the body unless it is the one that came."""
+    def run_request(self, raw: bytes) -> Awaitable[tuple[TrackedHeaders, bytes | None]]:
+        """Runs the request hooks in their turn. Gives the headers to send, and the body unless it is unchanged."""
+        admission, work = self.runtime.admission, self._run_request(raw)
+        return admission.run(work, len(raw), self.hooks) if admission else work
+
+    async def _run_request(self, raw: bytes) -> tuple[TrackedHeaders, bytes | None]:
         state, pipeline, request = self.state, self.pipeline, self.request
         request.content.receive(raw)
         if pipeline.upstreams:  # also in a profile that does not translate, a client must not pick a backend
@@ -103,12 +109,15 @@ class Exchange:
         if hasattr(self.translation, "contested"):
             self.route = cast(Route, self.translation)
             self.contest = cast(Contest, self.route) if self.route.contested else None
+        was_copied = self.translation is not None and self.translation.body is not None
         headers, body = self._outgoing(chain)
         self.chain = chain
         if raw:
             self.runtime.metrics.successes.inc()
         self._model = request.parsed_model
-        if not chain.needs_response:
+        if chain.needs_response:
+            request.let_go(was_copied=was_copied)
+        else:
             request.content.discard()
             self.memory.release_all()
         return headers, body
@@ -159,6 +168,8 @@ class Exchange:
             log.debug("the frame that broke it", extra={"excerpt": error.excerpt})
         elif isinstance(error, Fault):
             log.warning("request failed: %s", error.message, extra=fields)
+        elif isinstance(error, Overloaded):
+            self.runtime.refusals.note(error)
         else:
             log.info("request blocked", extra=fields)
         self.finish("failed" if isinstance(error, Fault | StreamError) else "rejected", status, error)

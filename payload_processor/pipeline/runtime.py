@@ -9,7 +9,9 @@ from payload_processor.api.request import InferenceRequest
 from payload_processor.api.state import CycleState, Outcome
 from payload_processor.api.translation import SideReply
 from payload_processor.observability.metrics import CoreMetrics, MetricRegistry
+from payload_processor.pipeline.admission import Admission
 from payload_processor.pipeline.memory import MemoryBudget
+from payload_processor.pipeline.overload import Refusals
 from payload_processor.pipeline.pipeline import Pipeline
 from payload_processor.pipeline.plugin import Step
 
@@ -42,4 +44,6 @@ class Runtime:
         self.side_calls: Callable[[InferenceRequest], SideReply] | None = None  # stands in for backends in tests
         self.attempt_calls: Callable[[Contest, InferenceRequest], Awaitable[Incoming]] | None = None  # likewise
         self.shared: dict[Hashable, Any] = {}
-        self.memory = MemoryBudget(limits.max_held_bytes, self.metrics.held_bytes)
+        self.memory = MemoryBudget(limits.max_held_bytes, self.metrics.held_bytes, self.metrics.overhead_bytes)
+        self.refusals = Refusals(self.metrics.refusals)
+        self.admission: Admission | None = None  # a server's; the test kit lets every request through

@@ -9,9 +9,11 @@ from typing import Self
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.headers import Headers
 from payload_processor.api.limits import Limits
-from payload_processor.api.request import InferenceRequest, RequestBody
+from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import InferenceResponse, ResponseBody
 from payload_processor.api.state import CycleState
+from payload_processor.pipeline.counted_body import CountedBody
+from payload_processor.pipeline.memory import MemoryAccount
 
 
 class TrackedHeaders(Headers):
@@ -45,15 +47,30 @@ class ServedRequest(InferenceRequest):
 
     __slots__ = ("content", "tracked_headers")
 
-    def __init__(self, headers: TrackedHeaders, dialect: Dialect, limits: Limits, hold: Callable[[int], None]) -> None:
+    def __init__(self, headers: TrackedHeaders, dialect: Dialect, limits: Limits, memory: MemoryAccount) -> None:
         self.dialect = dialect
         self.tracked_headers = self._headers = headers
-        self.content = self._content = RequestBody(headers, dialect, b"", limits, hold)
+        self.content = self._content = CountedBody(headers, dialect, limits, memory)
+
+    @property
+    def model(self) -> str:
+        gist = self.content.gist
+        return gist[0] if gist else super().model
+
+    @property
+    def stream(self) -> bool:
+        gist = self.content.gist
+        return gist[1] if gist else super().stream
+
+    def let_go(self, *, was_copied: bool) -> None:
+        """Drops the parsed body, which a hook that asks for it gets parsed again."""
+        gist = (self.model, self.stream) if self.content.parsed is not None else None
+        self.content.let_go(gist, was_copied=was_copied)
 
     @property
     def parsed_model(self) -> str:
         """The model if the body is parsed already: a label is not worth parsing a body for."""
-        return self.model if self.content.parsed else ""
+        return self.model if self.content.parsed or self.content.gist else ""
 
 
 class ServedResponse(InferenceResponse):

@@ -58,6 +58,7 @@ async def running_gateway(
             "metrics_port": metrics_port,
             "early_end": version >= TESTED_ENVOY,
             "ext_proc_is_local": True,
+            "transport": "direct",
         }
         if "grpc_port" not in given and settings.tls_cert_file is None:
             picked["unix_socket"] = directory / "ext_proc.sock"  # which only this user can reach

@@ -38,7 +38,9 @@ class Settings:
     tls_cert_file: Path | None = setting(None, "certificate chain for the ext_proc port, as PEM")
     tls_key_file: Path | None = setting(None, "its private key, as PEM")
     tls_client_ca_file: Path | None = setting(None, "require client certificates signed by these authorities")
-    transport: str = setting("grpcio", "the gRPC server; direct takes far less CPU", ("grpcio", "direct"))
+    transport: str = setting(
+        "grpcio", "the gRPC server; direct takes far less CPU, and is the default of run", ("grpcio", "direct")
+    )
     early_end: bool = setting(False, "end a failed stream at once, which cancels the backend; needs Envoy 1.40")
     assume_body_mode: str = setting(
         "full-duplex",

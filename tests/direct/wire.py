@@ -10,7 +10,8 @@ from hyperframe.frame import Frame, GoAwayFrame
 
 from payload_processor.server.transports.direct import frames
 from payload_processor.server.transports.direct.connection import Connection
-from payload_processor.server.transports.direct.service import Room, Service
+from payload_processor.server.transports.direct.service import Service
+from payload_processor.server.transports.intake import Intake, Room
 
 OPENING = frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0)
 
@@ -105,7 +106,8 @@ class Server:
         self.gate = asyncio.Event()
         self.handlers = []
         self.socket = Socket()
-        service = Service({b"/echo": self._open}, max_message_bytes, Room(room))
+        self.queued = []
+        service = Service({b"/echo": self._open}, max_message_bytes, Intake(Room(room), self.queued.append, list))
         self.connection = Connection(service, loop, lambda _: None)
         self.connection.connection_made(self.socket)
 

@@ -1,5 +1,6 @@
 """The ext_proc service on grpc.aio. Messages pass as bytes: the session parses and serialises them."""
 
+import asyncio
 import logging
 from contextlib import suppress
 from functools import partial
@@ -12,12 +13,18 @@ from payload_processor.extproc.wire import SERVICE
 from payload_processor.server.admin.health import Health
 from payload_processor.server.settings import Settings, SettingsError, address
 from payload_processor.server.transports.grpcio_leak import stop_leak
+from payload_processor.server.transports.intake import STREAM_WINDOW_BYTES, Intake
 from payload_processor.server.transports.interface import check_socket_is_free
 from payload_processor.server.transports.reflection import add_reflection
 from payload_processor.server.transports.tls import TlsMaterial
 
 # With the defaults, grpcio cancels part of a burst, and each cancelled call is a 500.
 MAX_PENDING_CALLS = 100_000
+# Envoy sends a buffered body only once it has all of it, so a slow upload must not keep others from their room.
+ROOM_LEASE_SECONDS = 1
+ROOM_WAIT_SECONDS = 4
+_UNCOUNTED_BYTES = 16 * 1024
+Call = grpc.aio.ServicerContext[bytes, bytes]
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -32,6 +39,7 @@ class GrpcioTransport:
     def __init__(self, processor: Processor, settings: Settings, tls: TlsMaterial | None, health: Health) -> None:
         stop_leak()
         self._processor = processor
+        self._intake = Intake.of(processor.runtime)
         self._settings = settings
         self._tls = tls
         self._tls_changed = False
@@ -41,6 +49,9 @@ class GrpcioTransport:
                 ("grpc.max_send_message_length", -1),
                 ("grpc.server.max_pending_requests", MAX_PENDING_CALLS),
                 ("grpc.server.max_pending_requests_hard_limit", MAX_PENDING_CALLS),
+                # Left to itself, grpcio widens every stream's window to megabytes, which nothing here could count.
+                ("grpc.http2.bdp_probe", 0),
+                ("grpc.http2.lookahead_bytes", STREAM_WINDOW_BYTES),
                 ("grpc.so_reuseport", int(settings.shares_port)),
             ]
         )
@@ -49,17 +60,54 @@ class GrpcioTransport:
         health.add_to(self._server)
         add_reflection(self._server)
 
-    async def _process(self, _: Any, context: grpc.aio.ServicerContext[bytes, bytes]) -> None:
+    async def _process(self, _: Any, context: Call) -> None:
+        self._intake.note_arrival()  # grpcio hands calls over one at a time, and queues the rest out of sight
         session = self._processor.open()
-        session.push = partial(_push, context)
+        session.push = partial(self._push, context)
         try:
-            while not session.done and isinstance(message := await context.read(), bytes):
-                for reply in await session.handle(message):
-                    await context.write(reply)
+            while not session.done:
+                size = session.next_message_bytes
+                message = await (self._read_large(context, size) if size > STREAM_WINDOW_BYTES else context.read())
+                if not isinstance(message, bytes):
+                    break
+                handling = session.handle(message)
+                del message  # or it would stay in memory for as long as the backend takes
+                await self._write(context, await handling)
         except (grpc.aio.InternalError, grpc.aio.UsageError):
             return  # Envoy reset the stream, as it does when a client leaves
         finally:
             session.close()
+
+    async def _read_large(self, context: Call, size: int) -> Any:
+        """grpcio takes a whole message in as soon as it is asked for, so that must wait for room."""
+        room, taken = self._intake.room, asyncio.Event()
+        lease = None
+        try:
+            if not room.take(taken, size, taken.set):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(taken.wait(), ROOM_WAIT_SECONDS)
+            lease = asyncio.get_running_loop().call_later(ROOM_LEASE_SECONDS, room.release, taken)
+            return await context.read()
+        finally:
+            room.release(taken)
+            if lease:
+                lease.cancel()
+
+    async def _write(self, context: Call, replies: list[bytes]) -> None:
+        queued = sum(map(len, replies))
+        if counts := queued > _UNCOUNTED_BYTES:
+            self._intake.count_queued(queued)
+        try:
+            for reply in replies:
+                await context.write(reply)
+        finally:
+            if counts:
+                self._intake.count_queued(-queued)
+
+    async def _push(self, context: Call, replies: list[bytes]) -> None:
+        """After the last of these Envoy ends the stream. Cancelling our own read instead would leak its memory."""
+        with suppress(grpc.aio.InternalError, grpc.aio.UsageError):  # the reader sees the reset too
+            await self._write(context, replies)
 
     async def start(self) -> None:
         settings = self._settings
@@ -87,13 +135,6 @@ class GrpcioTransport:
             return _certificate(self._tls) if fresh and self._tls else None
 
         return grpc.dynamic_ssl_server_credentials(_certificate(tls), changed, tls.client_ca is not None)
-
-
-async def _push(context: grpc.aio.ServicerContext[bytes, bytes], replies: list[bytes]) -> None:
-    """After the last of these Envoy ends the stream. Cancelling our own read instead would leak its memory."""
-    with suppress(grpc.aio.InternalError, grpc.aio.UsageError):  # the reader sees the reset too
-        for reply in replies:
-            await context.write(reply)
 
 
 def _certificate(tls: TlsMaterial) -> grpc.ServerCertificateConfiguration:

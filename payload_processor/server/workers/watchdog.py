@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 
 from payload_processor.api import jsoncodec
@@ -70,7 +71,7 @@ class Watchdog:
 
     def __init__(self, lag: Series, patience: float, give_up: Callable[[], object] | None) -> None:
         self._lag = lag
-        self._new_stall = lambda: Stall(patience, give_up)
+        self._new_stall = partial(Stall, patience, give_up)
         self._stopped = threading.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._uses_signal = threading.current_thread() is threading.main_thread()

@@ -15,6 +15,7 @@ from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc.modes import Modes
 from payload_processor.extproc.session import Processor
 from payload_processor.observability.metrics import add_process_metrics
+from payload_processor.pipeline.admission import Admission
 from payload_processor.pipeline.pipeline import Pipeline, StartError
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.server.admin.health import Health
@@ -72,6 +73,7 @@ class Worker:
     ) -> None:
         self.changing = asyncio.Lock()
         self._runtime = runtime = Runtime(settings.limits, workers=settings.worker_count)
+        runtime.admission = Admission(settings.limits, runtime.metrics.queue_seconds)
         add_process_metrics(runtime.registry.registry)
         self._response_events = settings.response_events
         runtime.pipeline = self._load(document)

@@ -7,7 +7,8 @@
     closed       what a late frame on a closed stream means
 
 It is cheap because a message is answered inside the read that brought it, with no task, and because all the
-answers to one read leave in one write.
+answers to one read leave in one write. Only when new requests have used up their slice of a turn of the loop
+(`pipeline.admission`) does a handler wait, and its stream then gives no window back.
 """
 
 from payload_processor.server.transports.direct.listener import DirectTransport

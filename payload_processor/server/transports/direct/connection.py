@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 MAX_UNSENT_BYTES = 1024 * 1024
 # How long a peer gets to answer the ping of a drain, and to close its end after ours.
 PATIENCE_SECONDS = 1.0
+# After a read of this size, the socket is likely to have more.
+_FULL_READ_BYTES = 32 * 1024
 _DRAIN_PING = b"draining"
 _FIXED_SIZES = {frames.PRIORITY: 5, frames.RST_STREAM: 4, frames.PING: 8, frames.WINDOW_UPDATE: 4}
 _OF_CONNECTION = (frames.SETTINGS, frames.PING, frames.GOAWAY)
@@ -53,7 +55,7 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, service: Service, loop: asyncio.AbstractEventLoop, on_open: Callable[["Connection"], None]):
         self.loop = loop
-        self.room = service.room
+        self.intake = service.intake
         self.max_message_bytes = service.max_message_bytes
         self.lost: asyncio.Future[None] = loop.create_future()
         self.output: list[bytes | memoryview] = []
@@ -95,6 +97,8 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
+        if len(data) >= _FULL_READ_BYTES:
+            self.intake.note_arrival()
         try:
             if not self._saw_preface:
                 data = self._after_preface(data)

@@ -3,6 +3,8 @@
 from enum import IntEnum
 from struct import Struct
 
+from payload_processor.server.transports import intake
+
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = range(10)
 END_STREAM, ACK, END_HEADERS, PADDED, HAS_PRIORITY = 0x1, 0x1, 0x4, 0x8, 0x20
@@ -13,8 +15,7 @@ DEFAULT_WINDOW_BYTES = 65535
 DEFAULT_FRAME_BYTES = 16384
 LARGEST_FRAME_BYTES = 2**24 - 1
 
-# What one waiting stream can make us hold. A long prompt fits, so that it needs no round trip.
-STREAM_WINDOW_BYTES = 512 * 1024
+STREAM_WINDOW_BYTES = intake.STREAM_WINDOW_BYTES
 # Given back on receipt, so that a stalled stream never blocks the others. The streams' windows bound memory.
 CONNECTION_WINDOW_BYTES = 2**30
 MAX_FRAME_BYTES = STREAM_WINDOW_BYTES

@@ -14,7 +14,8 @@ from payload_processor.extproc.wire import SERVICE
 from payload_processor.server.admin.health import HEALTH_SERVICE, Health
 from payload_processor.server.settings import Settings, SettingsError, address
 from payload_processor.server.transports.direct.connection import Connection
-from payload_processor.server.transports.direct.service import Room, Service, Unary
+from payload_processor.server.transports.direct.service import Service, Unary
+from payload_processor.server.transports.intake import Intake
 from payload_processor.server.transports.interface import check_socket_is_free
 from payload_processor.server.transports.tls import TlsMaterial
 
@@ -31,7 +32,7 @@ class DirectTransport:
                 f"/{HEALTH_SERVICE}/List".encode(): lambda: Unary(health.list),
             },
             settings.max_message_bytes + 2**20,
-            Room(settings.limits.max_held_bytes),
+            Intake.of(processor.runtime),
         )
         self._tls = _tls_context(tls) if tls else None
         self._server: asyncio.Server | None = None

@@ -43,6 +43,7 @@ class Stream:
         "_closed",
         "_connection",
         "_context",
+        "_counted_bytes",
         "_declared_bytes",
         "_drained",
         "_handler",
@@ -68,6 +69,7 @@ class Stream:
         self._inbox = bytearray()
         self._wanted = _PREFIX_BYTES  # how full the inbox must be to be worth a look
         self._wants_room = False
+        self._counted_bytes = 0
         self._outbox: deque[memoryview] | None = None
         self._receive_window = STREAM_WINDOW_BYTES
         self._declared_bytes = length  # what its content-length still promises; gRPC clients send none
@@ -98,6 +100,8 @@ class Stream:
             inbox += memoryview(data)[start:stop]
             if len(inbox) >= self._wanted or window < _LOW_WINDOW_BYTES:
                 self._advance()
+            else:
+                self._count_queues()
 
     def on_end(self) -> None:
         if self._closed:
@@ -123,6 +127,8 @@ class Stream:
             return
         self._closed, self._outbox = True, None
         self._inbox.clear()
+        if self._counted_bytes:
+            self._count_queues()
         self._release_room()
         self._connection.forget(self, closure)
         if self._task:
@@ -146,7 +152,14 @@ class Stream:
                 self._handle(message)
             elif not self._closed:
                 self._await_input()
-                return
+                break
+        if self._counted_bytes or self._inbox:
+            self._count_queues()
+
+    def _count_queues(self) -> None:
+        size = len(self._inbox) + sum(map(len, self._outbox or ()))
+        self._connection.intake.count_queued(size - self._counted_bytes)
+        self._counted_bytes = size
 
     def _next_message(self) -> bytes | None:
         inbox, limit = self._inbox, self._connection.max_message_bytes
@@ -164,6 +177,8 @@ class Stream:
         else:
             message = bytes(memoryview(inbox)[_PREFIX_BYTES:stop])
             del inbox[:stop]
+            if self._counted_bytes:
+                self._count_queues()
             self._release_room()
             return message
         return None
@@ -183,12 +198,12 @@ class Stream:
     def _take_room(self) -> bool:
         self._wants_room = True
         connection = self._connection
-        return connection.room.take(self, self._wanted, lambda: connection.loop.call_soon(self._resume))
+        return connection.intake.room.take(self, self._wanted, lambda: connection.loop.call_soon(self._resume))
 
     def _release_room(self) -> None:
         if self._wants_room:
             self._wants_room = False
-            self._connection.room.release(self)
+            self._connection.intake.room.release(self)
 
     def _resume(self) -> None:
         self._advance()
@@ -243,6 +258,7 @@ class Stream:
         if outbox:
             self._outbox = outbox
             self._empty_outbox(outbox)
+            self._count_queues()
 
     async def _push(self, replies: list[bytes]) -> None:
         if self._closed:

@@ -1,0 +1,97 @@
+"""A request's body whose parsed form is counted before it is made, and dropped once the request has left."""
+
+from typing import Any
+
+from payload_processor.api.body import Parsed
+from payload_processor.api.dialect import Dialect
+from payload_processor.api.errors import Fault, Reject
+from payload_processor.api.headers import Headers
+from payload_processor.api.jsoncodec import dump_json, for_keeping, load_json
+from payload_processor.api.limits import Limits
+from payload_processor.api.request import RequestBody
+from payload_processor.pipeline.footprint import Footprint, close_footprint, quick_footprint
+from payload_processor.pipeline.memory import MemoryAccount
+
+# Parsed, such a body takes about as much as the rest of what an open request holds.
+UNCOUNTED_BYTES = 4096
+
+
+class CountedBody(RequestBody):
+    """`gist` has the fields that nearly every reply asks for, while the rest is not parsed."""
+
+    __slots__ = ("_account", "_footprint", "_has_left", "_lasting_bytes", "_was_checked", "gist")
+
+    def __init__(self, headers: Headers, dialect: Dialect, limits: Limits, account: MemoryAccount) -> None:
+        super().__init__(headers, dialect, b"", limits, account.hold)
+        self._account = account
+        self._footprint: Footprint | None = None
+        self._has_left = self._was_checked = False
+        self._lasting_bytes = 0  # the overhead that stays after letting go
+        self.gist: tuple[str, bool] | None = None
+
+    def let_go(self, gist: tuple[str, bool] | None, *, was_copied: bool) -> None:
+        """The request has left. `was_copied` says that a translation still holds what the fields say."""
+        self._has_left = True
+        if self.parsed is None or self._encode is not dump_json:
+            return
+        if was_copied:  # otherwise the bytes have left, with the edits in them
+            try:
+                self._apply_edits()
+            except Fault:
+                return  # only the fields can hold what a plugin put there
+        self.parsed, self._snapshot, self._was_checked, self.gist = None, b"", True, gist
+        if self._footprint:
+            growth = max(0, len(self._raw) - self._account.held)
+            self._lasting_bytes = growth + (self._footprint.parsed if was_copied else 0)
+            self._account.set_overhead(self._lasting_bytes)
+
+    def replace_bytes(self, raw: bytes) -> None:
+        self._was_checked, self.gist = False, None
+        super().replace_bytes(raw)
+
+    def replace_fields(self, fields: dict[str, Any]) -> None:
+        super().replace_fields(fields)
+        self.gist = None
+
+    def fields(self) -> dict[str, Any]:
+        if self.parsed is not None or not self._has_left:
+            return super().fields()
+        fields = super().fields()
+        if self._footprint and self._encode is dump_json:
+            size, budget = self._footprint.parsed + len(self._raw), self._account.budget
+            # A reply that has begun is never refused for memory. When that is short, each reading parses anew.
+            if size > budget.free - budget.ceiling // 2:
+                self.parsed, self._snapshot = None, b""
+                return fields
+            self._account.set_overhead(self._lasting_bytes + size)
+        self.gist = None
+        return fields
+
+    def _parse_json(self, raw: bytes) -> Parsed:
+        if self._was_checked:
+            fields = load_json(raw)
+            return fields, for_keeping(dump_json(fields)), dump_json
+        if len(raw) > UNCOUNTED_BYTES:
+            self._count(raw)
+        return super()._parse_json(raw)
+
+    def _parse_form(self, raw: bytes) -> Parsed:
+        """A form cannot swell as JSON can, so it is counted afterwards: a copy of its parts, and its text fields."""
+        fields, snapshot, encode = super()._parse_form(raw)
+        self._account.set_overhead(len(raw) + 6 * len(snapshot))
+        return fields, snapshot, encode
+
+    def _count(self, raw: bytes) -> None:
+        account, budget = self._account, self._account.budget
+        footprint, free = quick_footprint(raw), budget.free + account.overhead
+        if footprint.in_hooks(len(raw)) > free - budget.ceiling // 8:
+            footprint = close_footprint(raw)
+        size = footprint.in_hooks(len(raw))
+        if size + account.held > budget.ceiling:
+            message = f"The request body has too many values to parse within --max-held-bytes ({budget.limit})."
+            raise Reject(413, message, code="request_too_large")
+        self._footprint = footprint
+        if not self._has_left:
+            if size > free:
+                raise budget.refusal()
+            account.set_overhead(size)
