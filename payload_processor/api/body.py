@@ -3,7 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from payload_processor.api.compression import CompressionError, Inflater, is_compressed
 from payload_processor.api.dialect import Dialect
@@ -107,6 +108,25 @@ class Body(ABC):
         """The whole body has come. Hooks that looked earlier saw none, and that must not stick."""
         self._raw, self.parsed, self._encode, self._snapshot = raw, None, None, b"{}"
         self._edited, self._received = False, True
+
+    def draft(self, headers: Headers) -> Self:
+        """A copy for one call of a hook. It parses the bytes anew, and counts nothing that it holds."""
+        self._apply_edits()
+        twin = copy(self)
+        twin.detach(headers)
+        return twin
+
+    def detach(self, headers: Headers) -> None:
+        """Makes a fresh copy share nothing with its original that can change."""
+        self._headers, self._hold, self.parsed, self._encode = headers, None, None, None
+
+    def accept(self, draft: "Body") -> None:
+        """Takes over the edits of a draft."""
+        edited = draft.edited_bytes()
+        if edited is not None and edited is not self._raw:
+            self._raw, self.parsed, self._encode, self._edited = edited, None, None, True
+        elif draft.parsed and not draft.has_fields():
+            self.parsed = draft.parsed  # so that `has_lost_edits` tells
 
     def withhold(self, reason: Exception | None) -> None:
         """The body exists but will not be sent to us, so whoever asks for it gets `reason` raised."""

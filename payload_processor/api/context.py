@@ -81,6 +81,12 @@ class PluginContext(Protocol):
     def shared(self, key: Hashable, create: Callable[[], _T]) -> _T:
         """One object per key and worker. It outlives config reloads."""
 
+    async def run_blocking(self, function: Callable[..., _T], *arguments: Any) -> _T:
+        """Calls `function` on one of this plugin's threads. Give it plain values, and not the request.
+
+        Raises a 503 `Reject` if too many calls are waiting for a thread.
+        """
+
     async def call(
         self,
         backend: str,

@@ -91,6 +91,15 @@ class Dialect(ABC):
         """Why hooks would miss some of what a model writes for this request."""
         return None
 
+    def last_user_text(self, body: dict[str, Any]) -> str:
+        return ""
+
+    def add_instructions(self, body: dict[str, Any], text: str) -> bool:
+        return False
+
+    def add_context(self, body: dict[str, Any], text: str) -> bool:
+        return False
+
     def ends_stream(self, frame: Frame) -> bool:
         """Whether this is the last frame of a whole stream, after which a client may leave."""
         return False

@@ -119,7 +119,10 @@ class Headers(MutableMapping[str, str]):
     @classmethod
     def _copy_of(cls, other: Headers) -> Self:
         twin = cls()
-        twin._values = other._values.copy()
-        twin._repeats = {name: values.copy() for name, values in other._repeats.items()}
-        twin._changed = other._changed.copy()
+        twin._become(other)
         return twin
+
+    def _become(self, other: Headers) -> None:
+        self._values = other._values.copy()
+        self._repeats = {name: values.copy() for name, values in other._repeats.items()}
+        self._changed = other._changed.copy()

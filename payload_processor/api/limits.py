@@ -25,6 +25,8 @@ class Limits:
     max_label_values: int = _limit(200, "distinct values of one metric label; the rest count as 'other'")
     max_pushed_bytes: int = _limit(32 * MIB, "largest reply to a group's attempt that bypasses Envoy; past it 502")
     max_queue_time: float = _limit(5.0, "longest wait of a request for a busy worker; past it 503")
+    max_blocking_threads: int = _limit(16, "threads of one blocking plugin, in each worker")
+    max_blocking_queue: int = _limit(256, "requests that wait for one blocking plugin's threads; past it 503")
 
     def for_whole_reply(self) -> Self:
         """For reading a buffered reply as events: `max_response_bytes` has bounded its bytes already."""

@@ -109,6 +109,24 @@ class InferenceRequest(HttpMessage):
         """Every text that the model would read, each editable. See `unreadable` for what is missing."""
         return self.dialect.request_texts(self.body)
 
+    def last_user_text(self) -> str:
+        """The text of the user's last message, or a completion's prompt. Tool results do not count as the user's."""
+        return self.dialect.last_user_text(self.body)
+
+    def add_instructions(self, text: str) -> bool:
+        """Adds to the end of the system prompt, or makes one. False if this request has no prompt."""
+        return self._can_add(text) and self.dialect.add_instructions(self.body, text)
+
+    def add_context(self, text: str) -> bool:
+        """Puts material to draw on ahead of the user's last message, within it. False if there is no prompt."""
+        return self._can_add(text) and self.dialect.add_context(self.body, text)
+
+    def _can_add(self, text: str) -> bool:
+        if not isinstance(text, str):
+            raise TypeError(f"the text to add must be a string, not {type(text).__name__}")
+        self.dialect.check_keys(self.body)  # or a backend might read the client's "System" in place of ours
+        return self.has_fields and bool(text.strip())  # Anthropic refuses a blank text block
+
     @property
     def unreadable(self) -> str | None:
         """Why `texts` may miss something that the model would read, or None if it misses nothing."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from payload_processor.api.headers import Headers
@@ -13,6 +14,7 @@ from payload_processor.api.translation import SideReply, Translator
 from payload_processor.dialects import dialect_for
 from payload_processor.pipeline.plugin import Plugin
 from payload_processor.pipeline.runtime import Runtime
+from payload_processor.pipeline.threads import ThreadPool
 
 _T = TypeVar("_T")
 
@@ -41,6 +43,7 @@ class Context:
         self.plugins = wiring.plugins
         self.profiles = wiring.profiles
         self.datalayer = wiring.datalayer
+        self.threads = ThreadPool(name, runtime.limits.max_blocking_threads, runtime.limits.max_blocking_queue)
         self._type = type
         self._runtime = runtime
         self._wiring = wiring
@@ -48,12 +51,16 @@ class Context:
     def attach(self, helper: object) -> None:
         if all(plugin.instance is not helper for plugin in self._wiring.attached):
             name = getattr(helper, "name", None)
-            self._wiring.attached.append(Plugin(name or self.name, name or self._type, helper, self._runtime.metrics))
+            plugin = Plugin(name or self.name, name or self._type, helper, self._runtime.metrics, self.threads)
+            self._wiring.attached.append(plugin)
 
     def shared(self, key: Hashable, create: Callable[[], _T]) -> _T:
         if key not in self._runtime.shared:
             self._runtime.shared[key] = create()
         return cast(_T, self._runtime.shared[key])
+
+    async def run_blocking(self, function: Callable[..., _T], *arguments: Any) -> _T:
+        return await self.threads.run(partial(function, *arguments))
 
     def has_backend(self, name: str) -> bool:
         return name in self._wiring.backends

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Iterable
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -144,21 +145,37 @@ class _Builder:
             (*at, "parameters"),
             placeholder_secrets=self._placeholder_secrets,
         )
-        given: dict[str, Any] = {
-            "parameters": parameters,
-            "context": Context(name, declaration.type, self._runtime, self._wiring),
-        }
+        context = Context(name, declaration.type, self._runtime, self._wiring)
+        given: dict[str, Any] = {"parameters": parameters, "context": context}
         try:
             instance = kind.cls(**{argument: given[what] for argument, what in kind.arguments.items()})
         except Exception as error:
             raise document.error(at, _explain(error)) from error
-        plugin = Plugin(name, declaration.type, instance, self._runtime.metrics)
+        timeout, skips = declaration.timeout or inf, declaration.on_error == "skip"
+        plugin = Plugin(name, declaration.type, instance, self._runtime.metrics, context.threads, timeout, skips)
+        self._apply_settings(plugin, at)
         if problem := _hook_mistake(plugin):
             raise document.error((*at, "type"), problem)
         for upstream in instance.upstreams if plugin.has(ENCODE) else ():
             if self._wiring.backends.setdefault(upstream.name, instance) is not instance:
                 raise document.error(at, f'another plugin already has a backend named "{upstream.name}"; rename one')
         return plugin
+
+    def _apply_settings(self, plugin: Plugin, at: Location) -> None:
+        document, shared_timeout = self._document, self._runtime.limits.hook_timeout
+        if plugin.skips and (reason := _why_not_skippable(plugin)):
+            raise document.error((*at, "onError"), f'"{plugin.name}" cannot be skipped, because {reason}')
+        if shared_timeout < plugin.timeout < inf:
+            problem = f"--hook-timeout ({shared_timeout:g}s) ends a hook sooner; raise that flag too"
+            log.warning("%s", document.describe((*at, "timeout"), problem))
+        if (threads := getattr(plugin.instance, "max_threads", None)) and isinstance(threads, int) and threads > 0:
+            plugin.threads.narrow_to(threads)
+
+
+def _why_not_skippable(plugin: Plugin) -> str | None:
+    if not getattr(plugin.instance, "skippable", not plugin.has(ARRIVAL)):
+        return "it decides who may send requests"
+    return "requests would go to the wrong backend, in the wrong API" if plugin.has(ENCODE) else None
 
 
 def _hook_mistake(plugin: Plugin) -> str | None:

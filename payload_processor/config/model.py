@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from payload_processor.api.parameters import Parameters
+from payload_processor.api.parameters import Duration, Parameters
 
 DEFAULT_CONFIG = """\
 plugins:
@@ -47,6 +47,10 @@ class Declaration(_Section):
     name: str = ""
     """How references name this plugin. Defaults to its type."""
     parameters: dict[str, Any] = Field(default_factory=dict)
+    on_error: Literal["fail", "skip"] = "fail"
+    """What a crash or a time-out of this plugin means: the request fails, or goes on without the plugin."""
+    timeout: Annotated[Duration, Field(gt=0)] | None = None
+    """How long one call of one of its hooks may take."""
 
 
 class Directions(_Section):

@@ -139,6 +139,11 @@ class CoreMetrics:
         self.plugin_errors = metrics.counter(
             "payload_processor_plugin_errors_total", "Hooks that raised or ran out of time.", ["plugin_name", "hook"]
         )
+        self.plugin_skips = metrics.counter(
+            "payload_processor_plugin_skips_total",
+            "Requests that went on without a plugin, because of its onError: skip.",
+            ["plugin_name", "hook", "reason"],
+        )
         self.stream_errors = metrics.counter(
             "payload_processor_stream_errors_total", "Backend streams that broke.", ["violation"]
         )

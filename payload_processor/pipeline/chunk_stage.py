@@ -8,6 +8,7 @@ from payload_processor.api.response import InferenceResponse
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.framing import last_frame_end
 from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.misuse import chunk_problem
 from payload_processor.pipeline.plugin import HookMisuse, Step
 
 _TEXT_SUFFIXES = ("json", "jsonl", "jsonlines", "json-seq", "xml", "yaml", "javascript", "x-www-form-urlencoded")
@@ -40,8 +41,7 @@ class ChunkStage:
             result = await self._exchange.hooks.call(step, self._response, text, is_final)
             if isinstance(result, str):
                 text = result if result.isascii() else _OTHER_SURROGATES.sub("\ufffd", result)
-            elif result is not None:
-                problem = f"a chunk hook must return a string or None, not {type(result).__name__}"
+            elif result is not None and (problem := chunk_problem(result)):
                 raise self._exchange.hooks.failed(step, HookMisuse(problem))
         return self._release(text.encode("utf-8", _ERRORS), is_final)
 

@@ -1,8 +1,9 @@
 """A request's body whose parsed form is counted before it is made, and dropped once the request has left."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
-from payload_processor.api.body import Parsed
+from payload_processor.api.body import Body, Parsed
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.headers import Headers
@@ -44,6 +45,25 @@ class CountedBody(RequestBody):
             growth = max(0, len(self._raw) - self._account.held)
             self._lasting_bytes = growth + (self._footprint.parsed if was_copied else 0)
             self._account.set_overhead(self._lasting_bytes)
+
+    def draft(self, headers: Headers) -> Self:
+        self._count_ahead()
+        return super().draft(headers)
+
+    def detach(self, headers: Headers) -> None:
+        super().detach(headers)
+        self._account = MemoryAccount(self._account.budget)
+        self._account.close()
+
+    def accept(self, draft: Body) -> None:
+        super().accept(draft)
+        self._count_ahead()
+
+    def _count_ahead(self) -> None:
+        """A draft checks its size but counts nothing, so the original is kept parsed, and counted, beside it."""
+        if not self._has_left and self._withheld is None:
+            with suppress(Reject):  # a hook that reads the body gets this again
+                self.fields()
 
     def replace_bytes(self, raw: bytes) -> None:
         self._was_checked, self.gist = False, None

@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.events import Completed, Delta, Event, Failed, PartEnded, TextDelta
+from payload_processor.api.events import Completed, Event, Failed, PartEnded, TextDelta
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.errors import StreamError, Violation
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.hook_caller import Pending
+from payload_processor.pipeline.misuse import events_problem, keeps_event
 from payload_processor.pipeline.plugin import HookMisuse, Step
 from payload_processor.pipeline.served import ServedResponse
 
@@ -126,23 +127,16 @@ class EventStage:
             new = result[0] if result else None
             if not result or (type(new) is TextDelta and type(new.text) is str and new.text != event.text):
                 return result  # a token held back or edited, which needs none of the checks below
-        if not isinstance(result, list | tuple):
-            raise self._misuse(step, f"an event hook must return a list of events or None, not {type(result).__name__}")
-        if len(result) == 1 and (result[0] is event or (result[0] == event and result[0].frame is event.frame)):
+        if problem := events_problem(event, result, observes_only=self._observed):
+            raise self._exchange.hooks.failed(step, HookMisuse(problem))
+        if keeps_event(event, result):
             return None
-        if self._observed:
-            raise self._misuse(step, "a plugin that declares observes_only must not change events")
         for position, new in enumerate(result):
-            if not isinstance(new, Event) or (isinstance(new, Delta) and not isinstance(new.text, str)):
-                raise self._misuse(step, "an event hook's list must hold events, and a delta's text must be a string")
             if isinstance(new, Failed):
                 raise Reject(new.status, new.message)
             if isinstance(new, Completed):
                 return list(result[: position + 1])
         return [*result, event] if isinstance(event, Completed) else list(result)
-
-    def _misuse(self, step: Step, problem: str) -> Reject:
-        return self._exchange.hooks.failed(step, HookMisuse(problem))
 
 
 def _requested_model(exchange: Exchange) -> str:

@@ -14,6 +14,7 @@ from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.finishing import notify
 from payload_processor.pipeline.hook_caller import HookCaller, Pending
 from payload_processor.pipeline.memory import MemoryAccount
+from payload_processor.pipeline.misuse import pick_problem
 from payload_processor.pipeline.overload import Overloaded
 from payload_processor.pipeline.plugin import FINISH, HookMisuse, Plugin, Step
 from payload_processor.pipeline.runtime import Runtime
@@ -131,10 +132,9 @@ class Exchange:
         picked = self._start_request_hook(picker, self.request, self.pipeline.profiles)
         if type(picked) is Pending:
             picked = await picked
-        name = picked.name if isinstance(picked, Profile) else picked
-        if not isinstance(name, str) or name not in self.pipeline.chains:
-            raise self.hooks.failed(picker, HookMisuse("pick must return one of the profiles that it is given"))
-        return self.pipeline.chains[name]
+        if problem := pick_problem(self.pipeline.profiles, picked):
+            raise self.hooks.failed(picker, HookMisuse(problem))
+        return self.pipeline.chains[picked.name if isinstance(picked, Profile) else picked]
 
     def _outgoing(self, chain: Chain) -> tuple[TrackedHeaders, bytes | None]:
         request = self.request

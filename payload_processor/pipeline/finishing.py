@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable
+from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
 
 from payload_processor.api.state import Outcome
-from payload_processor.pipeline.hook_caller import HookCaller, settled
+from payload_processor.pipeline.awaiting import settled
+from payload_processor.pipeline.hook_caller import HookCaller
 from payload_processor.pipeline.pipeline import Pipeline
 from payload_processor.pipeline.plugin import Step
 from payload_processor.pipeline.runtime import Runtime
@@ -28,7 +30,10 @@ class Finished(Protocol):
 
 def notify(exchange: Finished, step: Step, outcome: Outcome) -> None:
     try:
-        result = step.method(exchange.state, outcome)
+        if step.in_thread:
+            result = step.plugin.threads.run(partial(step.method, exchange.state, outcome))
+        else:
+            result = step.method(exchange.state, outcome)
     except (Exception, asyncio.CancelledError, SystemExit) as error:
         exchange.hooks.failed(step, error)
         return
@@ -43,7 +48,7 @@ def notify(exchange: Finished, step: Step, outcome: Outcome) -> None:
 async def _await_observer(exchange: Finished, step: Step, pending: Awaitable[Any]) -> None:
     sent = dict(exchange.state.metadata)
     try:
-        async with asyncio.timeout(exchange.runtime.limits.hook_timeout):
+        async with asyncio.timeout(min(step.plugin.timeout, exchange.runtime.limits.hook_timeout)):
             await settled(pending)
         if exchange.state.metadata != sent:
             exchange.lost_change("metadata", "an async on_finish runs after the last reply to Envoy")

@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
+from collections.abc import Awaitable, Coroutine, Generator
 from inspect import isawaitable
 from time import perf_counter
 from typing import Any, TypeVar
 
 from payload_processor.api.errors import Answer, Fault, Reject
-from payload_processor.api.state import CycleState
-from payload_processor.pipeline.plugin import ARRIVAL, BODY, HEADERS, POST, PRE, REQUEST, HookMisuse, Step
+from payload_processor.pipeline.awaiting import is_cancellation, settled
+from payload_processor.pipeline.misuse import EDIT_IN_PLACE, result_problem
+from payload_processor.pipeline.plugin import HookMisuse, Plugin, Step
 from payload_processor.pipeline.runtime import Runtime, Trace
-from payload_processor.pipeline.served import ServedRequest, ServedResponse
+from payload_processor.pipeline.served import ServedState
+from payload_processor.pipeline.supervised import SupervisedPlugin
 
 log = logging.getLogger(__name__)
-_EDIT_IN_PLACE = (ARRIVAL, PRE, REQUEST, HEADERS, BODY, POST)
 _Error = TypeVar("_Error", bound=BaseException)
 
 
@@ -37,12 +38,13 @@ class Pending:
 class HookCaller:
     """Serves one request. A call raises only `Reject` and `Answer`, and suspends only if the hook does."""
 
-    __slots__ = ("_runtime", "_state", "_trace", "deadline")
+    __slots__ = ("_runtime", "_state", "_supervised", "_trace", "deadline")
 
-    def __init__(self, runtime: Runtime, state: CycleState, trace: Trace | None) -> None:
+    def __init__(self, runtime: Runtime, state: ServedState, trace: Trace | None) -> None:
         self._runtime = runtime
         self._state = state
         self._trace = trace
+        self._supervised: dict[Plugin, SupervisedPlugin] | None = None
         self.deadline = state.started_at + runtime.limits.hook_timeout
 
     def renew_deadline(self) -> None:
@@ -59,7 +61,7 @@ class HookCaller:
             self._trace.before_hook(step, arguments)
         started = perf_counter()
         try:
-            result = step.method(self._state, *arguments)
+            result = self._supervise(step, arguments) if step.supervised else step.method(self._state, *arguments)
         except BaseException as error:
             raise self._raised(step, started, error) from None
         if result is None or type(result) is list:  # what nearly every call gives
@@ -80,6 +82,13 @@ class HookCaller:
         else:
             log.error("a plugin failed", extra=where, exc_info=error)
         return _blame(step, internal_error())
+
+    def _supervise(self, step: Step, arguments: tuple[Any, ...]) -> Any:
+        if self._supervised is None:
+            self._supervised = {}
+        if (plugin := self._supervised.get(step.plugin)) is None:
+            plugin = self._supervised[step.plugin] = SupervisedPlugin(self._state, self._runtime.metrics)
+        return plugin.start(step, arguments, self.deadline)
 
     async def _finish(self, step: Step, started: float, arguments: tuple[Any, ...], pending: Awaitable[Any]) -> Any:
         try:
@@ -108,24 +117,18 @@ class HookCaller:
             self._trace.after_hook(step, result, None)
         if ended > self.deadline:
             raise self._timed_out(step)
-        if result is not None:
-            self._check_result(step, arguments[0], result)
-        return result
-
-    def _check_result(self, step: Step, message: ServedRequest | ServedResponse, result: Any) -> None:
-        """Ignoring these would let a request past a plugin whose author meant to stop or change it."""
-        if isinstance(result, Reject | Answer):
+        if isinstance(result, Reject | Answer):  # its author meant to stop the request
             raise _blame(step, result)
-        is_meant_as_edit = step.hook in _EDIT_IN_PLACE and isinstance(result, dict | Generator | AsyncGenerator)
-        if is_meant_as_edit and result is not message.content.parsed:
-            raise self.failed(step, HookMisuse(f"{step.hook} must edit in place, and return nothing"))
+        if step.hook in EDIT_IN_PLACE and (problem := result_problem(step, arguments, result)):
+            raise self.failed(step, HookMisuse(problem))
+        return result
 
     def _raised(self, step: Step, started: float, error: BaseException) -> BaseException:
         if step.seconds is not None:
             step.seconds.observe(perf_counter() - started)
         if self._trace:
             self._trace.after_hook(step, None, error)
-        if isinstance(error, Reject | Answer | GeneratorExit | KeyboardInterrupt) or _is_cancellation(error):
+        if isinstance(error, Reject | Answer | GeneratorExit | KeyboardInterrupt) or is_cancellation(error):
             return _blame(step, error)
         return self.failed(step, error)
 
@@ -141,17 +144,3 @@ def _blame(step: Step, error: _Error) -> _Error:
     if isinstance(error, Reject):
         error.plugin = step.plugin.name
     return error
-
-
-async def settled(pending: Awaitable[Any]) -> Any:
-    """Awaits until there is a result. An `async` wrapper may hand back its guard's call without awaiting it."""
-    result = await pending
-    while result is not None and isawaitable(result):
-        result = await result
-    return result
-
-
-def _is_cancellation(error: BaseException) -> bool:
-    """Whether our own task is being cancelled, rather than a plugin having awaited something that was."""
-    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
-    return task is not None and task.cancelling() > 0

@@ -78,9 +78,13 @@ class Pipeline:
                 await _call(plugin, "close")
             except Exception:
                 log.exception("a plugin failed to close", extra={"plugin": plugin.name})
+        for plugin in self.plugins:
+            plugin.threads.close()
 
 
 async def _call(plugin: Plugin, name: str) -> None:
     method = getattr(plugin.instance, name, None)
-    if callable(method) and inspect.isawaitable(result := method()):
-        await result
+    if callable(method):
+        result = await plugin.threads.run(method, may_refuse=False) if plugin.runs_in_thread(method) else method()
+        if inspect.isawaitable(result):
+            await result

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from inspect import iscoroutinefunction
+from math import inf
 from typing import Any
 
 from payload_processor.api.context import Series
 from payload_processor.observability.metrics import CoreMetrics
+from payload_processor.pipeline.threads import ThreadPool
 
 ARRIVAL = "process_request_headers"
 PRE, PICK, REQUEST, ENCODE = "pre_process", "pick", "process_request", "encode_request"
@@ -22,6 +25,8 @@ class Step:
     hook: str
     method: Callable[..., Any]
     seconds: Series | None  # as in llm-d, the picker is not timed
+    in_thread: bool
+    supervised: bool  # its calls go through `SupervisedPlugin`
 
 
 @dataclass(eq=False)
@@ -30,6 +35,9 @@ class Plugin:
     type: str
     instance: Any
     metrics: CoreMetrics
+    threads: ThreadPool
+    timeout: float = inf  # for one call of a hook
+    skips: bool = False  # `onError: skip`
     steps: dict[str, Step] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -40,7 +48,12 @@ class Plugin:
             if callable(method) and hook not in unused:
                 point = "request" if hook in REQUEST_HOOKS else "response" if hook in RESPONSE_HOOKS else None
                 seconds = self.metrics.hook_seconds.labels(point, self.type, self.name) if point else None
-                self.steps[hook] = Step(self, hook, method, seconds)
+                in_thread = self.runs_in_thread(method)
+                supervised = in_thread or self.skips or self.timeout < inf
+                self.steps[hook] = Step(self, hook, method, seconds, in_thread, supervised)
+
+    def runs_in_thread(self, method: Callable[..., Any]) -> bool:
+        return getattr(self.instance, "blocking", False) is True and not iscoroutinefunction(method)
 
     def has(self, *hooks: str) -> bool:
         return any(hook in self.steps for hook in hooks)

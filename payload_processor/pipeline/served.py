@@ -4,11 +4,13 @@ Each subclass adds what the pipeline needs and plugins must not rely on, so the 
 """
 
 from collections.abc import Callable
-from typing import Self
+from copy import copy
+from typing import Any, Self
 
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.headers import Headers
 from payload_processor.api.limits import Limits
+from payload_processor.api.message import HttpMessage
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import InferenceResponse, ResponseBody
 from payload_processor.api.state import CycleState
@@ -33,6 +35,10 @@ class TrackedHeaders(Headers):
         """`headers` with their changes, also if a plugin made them itself."""
         return headers if isinstance(headers, cls) else cls._copy_of(headers)
 
+    def accept(self, draft: Headers) -> None:
+        """Takes over the values and the changes of a copy."""
+        self._become(draft)
+
     def has_changes(self) -> bool:
         return bool(self._changed)
 
@@ -42,10 +48,27 @@ class TrackedHeaders(Headers):
         return {name: self.get_all(name) for name in changed} if changed else {}
 
 
-class ServedRequest(InferenceRequest):
+class _Draftable(HttpMessage):
+    __slots__ = ()
+    content: Any
+    tracked_headers: TrackedHeaders
+
+    def draft(self) -> Self:
+        """A copy that shares nothing that can be edited, so another thread may use it."""
+        twin = copy(self)
+        twin.detach()
+        return twin
+
+    def detach(self) -> None:
+        self.tracked_headers = self._headers = self.tracked_headers.copy()  # type: ignore[misc]
+        self.content = self._content = self.content.draft(self._headers)
+
+
+class ServedRequest(_Draftable, InferenceRequest):
     """`content` is the `Body` behind `body` and `raw`. `tracked_headers` is `headers`."""
 
     __slots__ = ("content", "tracked_headers")
+    content: CountedBody
 
     def __init__(self, headers: TrackedHeaders, dialect: Dialect, limits: Limits, memory: MemoryAccount) -> None:
         self.dialect = dialect
@@ -73,10 +96,11 @@ class ServedRequest(InferenceRequest):
         return self.model if self.content.parsed or self.content.gist else ""
 
 
-class ServedResponse(InferenceResponse):
+class ServedResponse(_Draftable, InferenceResponse):
     """`content` is the `Body` behind `body` and `raw`. `tracked_headers` is `headers`."""
 
     __slots__ = ("content", "tracked_headers")
+    content: ResponseBody
 
     def __init__(self, headers: TrackedHeaders, dialect: Dialect, limits: Limits, hold: Callable[[int], None]) -> None:
         self.dialect = dialect

@@ -107,14 +107,14 @@ class MatchProfilePicker:
 
     def __init__(self, parameters: MatchProfilePickerParameters, context: PluginContext) -> None:
         self._matchers = [_Matcher(rule) for rule in parameters.rules]
-        self._default = parameters.default
+        self.default_profile = parameters.default
         self._context = context
 
     def link(self) -> None:
-        require_profiles(self._context, [matcher.profile for matcher in self._matchers], self._default)
+        require_profiles(self._context, [matcher.profile for matcher in self._matchers], self.default_profile)
 
     def pick(self, state: CycleState, request: InferenceRequest, profiles: Mapping[str, Profile]) -> Profile:
-        name = next((matcher.profile for matcher in self._matchers if matcher.matches(request)), self._default)
+        name = next((matcher.profile for matcher in self._matchers if matcher.matches(request)), self.default_profile)
         if name is None:
             raise no_profile()
         return profiles[name]

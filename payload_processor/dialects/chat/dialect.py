@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from payload_processor.api.dialect import Text, Writer
+from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
@@ -15,6 +17,7 @@ from payload_processor.dialects.chat.shapes import ChatShape, TextShape
 from payload_processor.dialects.chat.side_texts import ChatWithSideTexts
 from payload_processor.dialects.chat.writer import ChunkWriter
 from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
+from payload_processor.dialects.common.conversation import append_text, prepend_text, text_of
 from payload_processor.dialects.common.texts import definitions, objects, texts_in, token_id_problem
 
 
@@ -36,6 +39,22 @@ class Completions(WireDialect):
     _containers = request_fields.CONTAINERS
     _shape = TextShape
     _reply_field = "text"
+    _messages_field = "prompt"
+
+    def last_user_text(self, body: dict[str, Any]) -> str:
+        prompts = body.get("prompt")
+        if isinstance(prompts, list):
+            return "\n".join(prompt for prompt in prompts if isinstance(prompt, str))
+        return text_of(prompts)
+
+    def add_instructions(self, body: dict[str, Any], text: str) -> bool:
+        if problem := self.unreadable(body):
+            raise Reject(400, f"The gateway cannot add to this request, because {problem}.", code="invalid_value")
+        if isinstance(prompts := body.get("prompt"), list):
+            body["prompt"] = [f"{text}\n\n{prompt or ''}" for prompt in prompts]
+        else:
+            prepend_text(body, "prompt", text)
+        return True
 
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         return [*texts_in(body, "prompt", "user"), *texts_in(body, "suffix", "user")]
@@ -84,6 +103,20 @@ class Chat(Completions):
     known_fields = request_fields.CHAT
     _shape = ChatShape
     _reply_field = "message"
+    _messages_field = "messages"
+
+    last_user_text = WireDialect.last_user_text
+
+    def add_instructions(self, body: dict[str, Any], text: str) -> bool:
+        if not isinstance(messages := body.get("messages"), list):
+            raise Reject(400, "messages must be a list.", code="invalid_value")
+        # Many chat templates take only one system message, so an opening one is added to.
+        opening = list(takewhile(lambda message: message.get("role") in ("system", "developer"), objects(messages)))
+        if opening:
+            append_text(opening[-1], "content", text)
+        else:
+            messages.insert(0, {"role": "system", "content": text})
+        return True
 
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         # vLLM renders the last three into the prompt.

@@ -12,6 +12,7 @@ from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.framing import SseDecoder, is_done
 from payload_processor.decoding.normaliser import Normaliser
+from payload_processor.dialects.common.conversation import last_user_message, prepend_text, text_of
 from payload_processor.dialects.common.keys import check_key_case, check_key_case_below
 
 # llama.cpp reads this in every API that it serves, ahead of the API's own limit.
@@ -62,6 +63,8 @@ class WireDialect(Dialect):
     _conversation: frozenset[str] = frozenset()
     _inner_fields: frozenset[str] = frozenset()
     _containers: frozenset[str] = frozenset()
+    _messages_field: Any = None  # the name of the field that holds a list of messages, or one string
+    _text_part = "text"  # the `type` of a message's text part
 
     def __init__(self, path: str = "", endpoint: str = "") -> None:
         self.path = path
@@ -79,6 +82,19 @@ class WireDialect(Dialect):
 
     @abstractmethod
     def _request_texts(self, body: dict[str, Any]) -> list[Text]: ...
+
+    def last_user_text(self, body: dict[str, Any]) -> str:
+        content = body.get(self._messages_field)
+        return text_of((last_user_message(content) or {}).get("content") if isinstance(content, list) else content)
+
+    def add_context(self, body: dict[str, Any], text: str) -> bool:
+        if isinstance(body.get(self._messages_field), str):
+            prepend_text(body, self._messages_field, text)
+        elif message := last_user_message(body.get(self._messages_field)):
+            prepend_text(message, "content", text, self._text_part)
+        else:
+            return self.add_instructions(body, text)
+        return True
 
     def ends_stream(self, frame: Frame) -> bool:
         return is_done(frame)

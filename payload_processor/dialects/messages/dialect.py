@@ -9,6 +9,7 @@ from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
+from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, texts_in
@@ -40,6 +41,11 @@ class _AnthropicApi(WireDialect):
     _conversation = request_fields.CONVERSATION
     _inner_fields = request_fields.INNER
     _containers = request_fields.CONTAINERS
+    _messages_field = "messages"
+
+    def add_instructions(self, body: dict[str, Any], text: str) -> bool:
+        append_text(body, "system", text)
+        return True
 
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         texts = [*texts_in(body, "system", "system"), *texts_in(body, "messages", "user")]

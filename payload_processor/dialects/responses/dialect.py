@@ -10,6 +10,7 @@ from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, FailureEnding, Rewriter, WireDialect
+from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, objects, texts_in
@@ -47,6 +48,14 @@ class _ResponsesApi(WireDialect):
     _conversation = request_fields.CONVERSATION
     _inner_fields = request_fields.INNER
     _containers = request_fields.CONTAINERS
+    _messages_field = "input"
+    _text_part = "input_text"
+
+    def add_instructions(self, body: dict[str, Any], text: str) -> bool:
+        if isinstance(body.get("instructions"), list):
+            raise Reject(400, "instructions must be a string.", code="invalid_value")
+        append_text(body, "instructions", text)
+        return True
 
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         texts = [*texts_in(body, "instructions", "system"), *texts_in(body, "input", "user")]
