@@ -12,6 +12,8 @@ from payload_processor.api.headers import Headers
 if TYPE_CHECKING:
     from payload_processor.api.response import InferenceResponse
 
+# No backend can have this name, so Envoy refuses it, and the reply is written over that refusal.
+CARRIER = "_processor"
 # Who made a response: the backend, Envoy for lack of an answer or a route, or another of Envoy's filters.
 Origin = Literal["backend", "unreachable", "timeout", "no_route", "filter"]
 
@@ -27,6 +29,7 @@ class Attempt:
     model: str
     result: str = ""
     status: int | None = None
+    grouped: bool = False  # a group chose the backend and the model
 
 
 class Incoming(Protocol):

@@ -34,6 +34,7 @@ def _describe(pipeline: Pipeline) -> Iterator[str]:
         yield from _row("post-processors", chain.post)
         yield from _row("on finish", chain.finish)
         yield f"  {'responses':18}{_response_form(chain)}"
+    yield from _backends(pipeline)
     if pipeline.needs_response_body:
         yield (
             "\nEnvoy must send response bodies. With response_body_mode NONE the processor selects full duplex,\n"
@@ -41,6 +42,16 @@ def _describe(pipeline: Pipeline) -> Iterator[str]:
         )
     else:
         yield "\nNo hook needs a response's body or its end: the gRPC stream closes after the last hook."
+
+
+def _backends(pipeline: Pipeline) -> Iterator[str]:
+    for plugin in pipeline.plugins:
+        if not hasattr(plugin.instance, "describe_routes"):
+            continue
+        orders, warnings = plugin.instance.describe_routes(pipeline.called_backends)
+        yield f"\nbackends of {plugin.name}, by model"
+        yield from (f"  {models:17} {order}" for models, order in orders)
+        yield from (f"  warning: {warning}" for warning in warnings)
 
 
 def _row(stage: str, steps: Iterable[Step]) -> Iterator[str]:

@@ -27,6 +27,7 @@ class Wiring:
     profiles: dict[str, Profile] = field(default_factory=dict)
     datalayer: dict[str, list[Member]] = field(default_factory=dict)
     backends: dict[str, Translator] = field(default_factory=dict)
+    called: set[str] = field(default_factory=set)  # the backends that plugins have asked about, for side calls
     attached: list[Plugin] = field(default_factory=list)
 
 
@@ -63,6 +64,7 @@ class Context:
         return await self.threads.run(partial(function, *arguments))
 
     def has_backend(self, name: str) -> bool:
+        self._wiring.called.add(name)
         return name in self._wiring.backends
 
     async def call(

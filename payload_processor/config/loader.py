@@ -79,7 +79,9 @@ def load_pipeline(document: Document, runtime: Runtime, *, placeholder_secrets: 
     pre_steps = [step for plugin in pre if (step := plugin.steps.get(PRE) or plugin.steps.get(REQUEST))]
     picker = layout.picker.plugin.steps[PICK] if layout.picker else None
     _warn_of_idle_hooks(declared.values(), {*pre_steps, *(s for c in chains.values() for s in c.steps)}, document)
-    return Pipeline([*(entry.plugin for entry in declared.values()), *wiring.attached], pre_steps, picker, chains)
+    pipeline = Pipeline([*(entry.plugin for entry in declared.values()), *wiring.attached], pre_steps, picker, chains)
+    pipeline.called_backends = wiring.called
+    return pipeline
 
 
 def _with_post_processors(response: list[Plugin], post: list[Plugin]) -> list[Plugin]:

@@ -85,6 +85,11 @@ class Session:
         self.done = False
         self.push: wire.Push | None = None
 
+    @property
+    def is_replacing(self) -> bool:
+        """Whether the reply will come through `push`."""
+        return self._takeover is not None and self._takeover.task is not None
+
     async def handle(self, data: bytes) -> list[bytes]:
         """Takes a serialised ProcessingRequest, and gives serialised ProcessingResponses."""
         if self.done:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable
 from typing import Any, Literal, cast
 
-from payload_processor.api.attempts import Contest, Route
+from payload_processor.api.attempts import CARRIER, Contest, Route
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.state import Outcome, Profile
 from payload_processor.api.translation import BACKEND_HEADER, Translation
@@ -110,6 +110,8 @@ class Exchange:
         if hasattr(self.translation, "contested"):
             self.route = cast(Route, self.translation)
             self.contest = cast(Contest, self.route) if self.route.contested else None
+            if self.contest is not None and self.contest.carried:
+                self.contest.headers[BACKEND_HEADER] = CARRIER
         was_copied = self.translation is not None and self.translation.body is not None
         headers, body = self._outgoing(chain)
         self.chain = chain

@@ -40,6 +40,7 @@ class Pipeline:
             if plugin.has(ENCODE)
             for upstream in plugin.instance.upstreams
         ]
+        self.called_backends: set[str] = set()  # by side calls, as far as plugins have said so
         self._started: list[Plugin] = []
         self._users = 0
         self._idle: asyncio.Event | None = None

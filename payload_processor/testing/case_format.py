@@ -46,6 +46,7 @@ class CaseReply(_Message):
     says: str | list[str] | None = None
     tool_calls: list[Call] = Field(default_factory=list)
     usage: Counts | None = None
+    fault: Literal["unreachable", "silent"] | None = None
 
     @property
     def is_written_for_us(self) -> bool:
@@ -53,6 +54,8 @@ class CaseReply(_Message):
 
     @model_validator(mode="after")
     def _one_body(self) -> Self:
+        if self.fault and len(self.model_fields_set) > 1:
+            raise ValueError("a backend with a fault sends nothing; give fault alone")
         if self.is_written_for_us and self.model_fields_set & {"body", "file"}:
             raise ValueError("says, toolCalls and usage make a body; give them without body or file")
         return self._at_most_one("body", "file")
@@ -69,6 +72,13 @@ class ExpectedUpstream(ExpectedMessage):
     path: str | None = None
 
 
+class ExpectedAttempt(_Section):
+    backend: str
+    model: str | None = None
+    result: str | None = None
+    status: int | None = None
+
+
 class Rejection(_Section):
     status: int | None = None
     message: str = ""
@@ -77,6 +87,7 @@ class Rejection(_Section):
 class Expected(ExpectedMessage):
     profile: str | None = None
     upstream: ExpectedUpstream | None = None
+    attempts: list[str | ExpectedAttempt] | None = None
     status: int | None = None
     text: str | None = None
     tool_calls: list[Call] | None = None
@@ -96,6 +107,7 @@ class Expected(ExpectedMessage):
 class Exchange(_Section):
     request: CaseRequest
     backend: CaseReply | None = None
+    backends: dict[str, CaseReply] = Field(default_factory=dict)
     side_reply: CaseReply | None = None
 
 

@@ -14,10 +14,11 @@ from payload_processor.config.document import ConfigError, Document, Location, r
 from payload_processor.config.validation import validate
 from payload_processor.dialects import dialect_for
 from payload_processor.pipeline.pipeline import StartError
+from payload_processor.testing.backends import Replies, ReplySource
 from payload_processor.testing.case_format import Case, CaseFile, CaseReply, CaseRequest, Exchange
 from payload_processor.testing.cuts import DependsOnCuts
 from payload_processor.testing.expectations import mismatches
-from payload_processor.testing.harness import Harness, ReplySource
+from payload_processor.testing.harness import Harness, seeded
 from payload_processor.testing.replies import BackendReply
 from payload_processor.testing.result import BackendRequest, Result
 
@@ -61,7 +62,7 @@ def run_file(path: Path, config: Path | str | None, limits: Limits) -> Iterator[
         source = config or _config_of(file, document, path)
         for position, case in enumerate(file.cases):
             verdict = Verdict(path, case.name, document.lines.get(("cases", position), 1))
-            with Harness(source, limits=limits, secrets=file.secrets) as harness:
+            with seeded(), Harness(source, limits=limits, secrets=file.secrets) as harness:
                 _CaseRun(harness, document, ("cases", position)).run(case, verdict)
             yield verdict
     except (ConfigError, StartError) as error:
@@ -104,12 +105,25 @@ class _CaseRun:
             side_reply = self._reply(exchange.side_reply, (*at, "sideReply"), "/v1/chat/completions", {})
         return self._harness.send(
             self._body(request, (*at, "request")),
-            self._backend(exchange.backend, (*at, "backend")) if exchange.backend else None,
+            self._backends(exchange, at),
             path=request.path,
             method=request.method and request.method.upper(),
             headers=request.headers,
             side_reply=side_reply,
         )
+
+    def _backends(self, exchange: Exchange, at: Location) -> Replies | None:
+        """`backend` answers for all that `backends` does not name."""
+        usual = self._backend(exchange.backend, (*at, "backend")) if exchange.backend else None
+        if not exchange.backends:
+            return usual
+        known = self._harness.backend_names
+        replies = dict.fromkeys(known, usual) if usual else {}
+        for name, reply in exchange.backends.items():
+            if name not in known:
+                raise self._document.error((*self._at, *at, "backends", name), f'the config has no backend "{name}"')
+            replies[name] = self._backend(reply, (*at, "backends", name))
+        return replies
 
     def _backend(self, reply: CaseReply, at: Location) -> ReplySource:
         def answer(request: BackendRequest) -> BackendReply:
@@ -118,6 +132,8 @@ class _CaseRun:
         return answer
 
     def _reply(self, reply: CaseReply, at: Location, path: str, asked: dict[str, Any]) -> BackendReply:
+        if reply.fault:
+            return BackendReply(fault=reply.fault)
         if not reply.is_written_for_us:
             content_type = _CONTENT_TYPES.get(Path(reply.file or "").suffix)
             headers = {"content-type": content_type, **reply.headers} if content_type else reply.headers

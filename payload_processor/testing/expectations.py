@@ -13,9 +13,9 @@ from payload_processor.testing.result import Result
 
 
 def mismatches(expected: Expected, result: Result) -> list[str]:
-    found = [*_check_upstream(expected, result), *_check_ending(expected, result)]
+    found = [*_check_upstream(expected, result), *_check_attempts(expected, result), *_check_ending(expected, result)]
     given = expected.model_fields_set
-    if not result.status and (of_reply := given - {"profile", "upstream", "metadata"}):
+    if not result.status and (of_reply := given - {"profile", "upstream", "attempts", "metadata"}):
         return [*found, f"{min(of_reply)} is about the client's reply, but this case gives no backend to send one"]
     calls = [{"name": call.name, "arguments": _arguments(call.arguments)} for call in result.tool_calls]
     actual = {
@@ -54,6 +54,12 @@ def _check_upstream(expected: Expected, result: Result) -> Iterator[str]:
         if wanted.path is not None:
             yield from _compare("upstream.path", wanted.path, upstream.path)
         yield from _check_message("upstream.", wanted, upstream.headers, upstream.body, upstream.raw)
+
+
+def _check_attempts(expected: Expected, result: Result) -> Iterator[str]:
+    if expected.attempts is not None:
+        wanted = [{"backend": a} if isinstance(a, str) else a.model_dump(exclude_unset=True) for a in expected.attempts]
+        yield from _compare_part("attempts", wanted, [asdict(attempt) for attempt in result.attempts])
 
 
 def _check_ending(expected: Expected, result: Result) -> Iterator[str]:

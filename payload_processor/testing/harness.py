@@ -4,10 +4,9 @@ import asyncio
 import copy
 import logging
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,13 +20,12 @@ from payload_processor.config.loader import load_pipeline, read_config
 from payload_processor.dialects import dialect_for
 from payload_processor.extproc.session import Processor
 from payload_processor.pipeline.runtime import Runtime
+from payload_processor.testing.backends import Backends, Replies
 from payload_processor.testing.changes import Watcher
 from payload_processor.testing.cuts import check_cuts
 from payload_processor.testing.proxy import Proxy
 from payload_processor.testing.replies import BackendReply, as_bytes
-from payload_processor.testing.result import BackendRequest, Result, read_reply
-
-ReplySource = BackendReply | Callable[[BackendRequest], BackendReply]
+from payload_processor.testing.result import Result, read_reply
 
 
 class Harness:
@@ -56,7 +54,7 @@ class Harness:
             document.secrets = secrets
         self._document = document
         self._last_reply = b""
-        self._history: list[tuple[Any, ReplySource | None, dict[str, Any]]] = []
+        self._history: list[tuple[Any, Replies | None, dict[str, Any]]] = []
         self._runtime = Runtime(limits, offline=True)
         self._runtime.pipeline = load_pipeline(document, self._runtime, placeholder_secrets=True)
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
@@ -76,6 +74,10 @@ class Harness:
         """The instance that the config declares under this name."""
         return {plugin.name: plugin.instance for plugin in reversed(self._runtime.pipeline.plugins)}[name]
 
+    @property
+    def backend_names(self) -> list[str]:
+        return [upstream.name for upstream in self._runtime.pipeline.upstreams]
+
     def metric(self, name: str, **labels: str) -> float:
         """The value of one Prometheus sample, or 0."""
         return self._runtime.registry.registry.get_sample_value(name, labels) or 0.0
@@ -83,7 +85,7 @@ class Harness:
     def send(
         self,
         body: Any = None,
-        reply: ReplySource | None = None,
+        reply: Replies | None = None,
         *,
         path: str = "/v1/chat/completions",
         method: str | None = None,
@@ -96,6 +98,7 @@ class Harness:
 
         With no `reply`, the client leaves once the request has gone upstream. With `abort_after`, it leaves after
         that many bytes of the reply. `side_reply` answers plugins' side calls, in the API that they call.
+        For a group, `reply` may be a dict with a reply for each backend's name.
         """
         headers = list(headers.items() if isinstance(headers, Mapping) else headers)
         options = {"path": path, "method": method, "headers": headers, "abort_after": abort_after}
@@ -111,10 +114,13 @@ class Harness:
         pairs = [*((name, value) for name, value in usual.items() if name not in dict(given)), *given]
         watcher = self._runtime.tracer = Watcher()
         proxy = Proxy(Processor(self._runtime).open())
-        upstream = self._runner.run(self._drive(proxy, pairs, raw, reply, sorted(cuts), abort_after))
+        backends = Backends(proxy, reply, sorted(cuts), abort_after)
+        self._runtime.attempt_calls = backends.attempt
+        self._runner.run(self._drive(proxy, pairs, raw, backends))
+        self._last_reply = backends.last_reply
         response = proxy.response
         return Result(
-            upstream,
+            backends.requests[-1] if backends.requests else None,
             int(response.headers[":status"]) if response.released else 0,
             response.headers,
             tuple(piece for piece in response.pieces if piece),
@@ -124,9 +130,11 @@ class Harness:
             proxy.aborted,
             tuple(watcher.changes),
             dialect_for(method, path),
+            watcher.state.attempts,
+            tuple(backends.requests),
         )
 
-    def replay(self, body: Any, reply: ReplySource, **options: Any) -> Result:
+    def replay(self, body: Any, reply: Replies, **options: Any) -> Result:
         """`send`, then `check_cuts`."""
         result = self.send(body, reply, **options)
         self.check_cuts()
@@ -143,45 +151,21 @@ class Harness:
 
     def _play_again(self, cuts: Sequence[int]) -> Result:
         *earlier, (body, reply, options) = self._history
-        with _seeded(), _unlogged(), Harness(self._document, limits=self._runtime.limits) as twin:
+        with seeded(), _unlogged(), Harness(self._document, limits=self._runtime.limits) as twin:
             for earlier_body, earlier_reply, earlier_options in earlier:
                 twin.send(earlier_body, earlier_reply, **earlier_options)
             return twin.send(body, reply, cuts=cuts, **options)
 
-    async def _drive(
-        self,
-        proxy: Proxy,
-        headers: list[tuple[str, str]],
-        raw: bytes,
-        reply: ReplySource | None,
-        cuts: list[int],
-        abort_after: int | None,
-    ) -> BackendRequest | None:
+    async def _drive(self, proxy: Proxy, headers: list[tuple[str, str]], raw: bytes, backends: Backends) -> None:
         try:
             await proxy.send_headers("request", headers, end=not raw)
             if raw:
                 await proxy.send_body("request", raw, end=True)
-            if proxy.answered:
-                return None
-            upstream = BackendRequest(proxy.request.headers, b"".join(proxy.request.pieces))
-            if reply is not None:
-                reply = reply(upstream) if callable(reply) else reply
-                self._last_reply = reply.raw
-                await _respond(proxy, reply, cuts, abort_after)
-            return upstream
+            if not proxy.answered:
+                await backends.play()
         finally:
             proxy.session.close()
             await self._runtime.pipeline.drained()
-
-
-async def _respond(proxy: Proxy, reply: BackendReply, cuts: list[int], abort_after: int | None) -> None:
-    raw = reply.raw[:abort_after]
-    await proxy.send_headers("response", reply.header_pairs, end=not reply.raw)
-    for start, end in pairwise([0, *(cut for cut in cuts if 0 < cut < len(raw)), len(raw)]):
-        if start < end:
-            await proxy.send_body("response", raw[start:end], end=False)
-    if reply.raw and abort_after is None:
-        await proxy.send_body("response", b"", end=True)
 
 
 def _answer_side_call(reply: BackendReply, request: InferenceRequest) -> SideReply:
@@ -191,7 +175,7 @@ def _answer_side_call(reply: BackendReply, request: InferenceRequest) -> SideRep
 
 
 @contextmanager
-def _seeded() -> Iterator[None]:
+def seeded() -> Iterator[None]:
     """So that a plugin which draws lots draws the same in every replay."""
     state = random.getstate()
     random.seed(0)

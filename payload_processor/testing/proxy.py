@@ -1,5 +1,6 @@
 """Envoy's side of the ext_proc protocol in full duplex, without sockets."""
 
+import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,8 @@ class Proxy:
         self.metadata: dict[str, Any] = {}
         self.answered = False  # by the processor itself
         self.aborted = False  # the client's response broke off
+        self.over = asyncio.Event()  # a pushed reply has ended, or its client has left
+        session.push = self._take_pushed
 
     async def send_headers(
         self, direction: str, pairs: Iterable[tuple[str, str]], *, end: bool, details: str = FROM_BACKEND
@@ -55,7 +58,15 @@ class Proxy:
         await self._exchange(message)
 
     async def _exchange(self, message: pb.ProcessingRequest) -> None:
-        for data in await self.session.handle(message.SerializeToString()):
+        self._take(await self.session.handle(message.SerializeToString()))
+
+    async def _take_pushed(self, replies: list[bytes]) -> None:
+        self._take(replies)
+        if self.session.done:
+            self.over.set()
+
+    def _take(self, replies: list[bytes]) -> None:
+        for data in replies:
             reply = pb.ProcessingResponse.FromString(data)
             if reply.HasField("dynamic_metadata"):
                 self.metadata.update(MessageToDict(reply.dynamic_metadata)[METADATA_NAMESPACE])

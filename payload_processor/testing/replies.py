@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from payload_processor.api.events import Completed, Event, PartEnded, Started, TextDelta, ToolCallDelta, Usage
 from payload_processor.api.jsoncodec import dump_json
@@ -13,11 +13,15 @@ from payload_processor.dialects.common.base import join
 
 @dataclass(frozen=True)
 class BackendReply:
-    """A dict is sent as JSON. Text or bytes that start like server-sent events get that content type."""
+    """A dict is sent as JSON. Text or bytes that start like server-sent events get that content type.
+
+    With a `fault` there is no reply: the backend refuses the connection, or is silent until a timeout ends the wait.
+    """
 
     body: dict[str, Any] | list[Any] | str | bytes = b""
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
+    fault: Literal["unreachable", "silent"] | None = None
 
     @classmethod
     def saying(

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from payload_processor.api.attempts import Attempt
 from payload_processor.api.compression import CompressionError, Inflater
 from payload_processor.api.errors import Reject
 from payload_processor.api.events import Usage
@@ -45,7 +46,10 @@ class BackendRequest:
 
 @dataclass(frozen=True)
 class Result:
-    """`upstream` is None if the request never left. `pieces` are the client's bytes as they were released."""
+    """`upstream` is None if the request never left. `pieces` are the client's bytes as they were released.
+
+    A group may send several `requests`, one for each of its `attempts`. `upstream` is the last of them.
+    """
 
     upstream: BackendRequest | None
     status: int
@@ -57,6 +61,8 @@ class Result:
     aborted: bool
     changes: tuple[Change, ...] = field(repr=False)
     dialect: WireDialect = field(repr=False)
+    attempts: tuple[Attempt, ...] = ()
+    requests: tuple[BackendRequest, ...] = field(default=(), repr=False)
 
     def explain(self) -> str:
         """What each plugin changed, in order."""

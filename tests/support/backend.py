@@ -26,7 +26,7 @@ class Received:
 @dataclass
 class Script:
     """`body` is sent with a content-length. `chunks` is sent chunked instead; a threading.Event among them is
-    waited for, HANG waits until the peer leaves, and BREAK drops the connection.
+    waited for, HANG waits until the peer leaves, and BREAK drops the connection. `silent` sends no headers.
     """
 
     body: object = b""
@@ -34,6 +34,7 @@ class Script:
     headers: dict = field(default_factory=dict)
     chunks: object = None
     trailers: dict = field(default_factory=dict)
+    silent: bool = False
 
     @classmethod
     def of(cls, reply, piece_bytes=None):
@@ -79,6 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
             received.disconnected.set()
 
     def _play(self, script):
+        if script.silent:
+            self.connection.recv(1)
+            raise ConnectionResetError
         body = script.body
         body = body if isinstance(body, bytes) else (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response_only(script.status)

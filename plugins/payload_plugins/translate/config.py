@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
+from payload_plugins.translate.group_config import GroupConfig, entries
 from payload_plugins.translate.models.rules import ModelRule
 from payload_plugins.translate.registry import find_provider, hint
-from payload_plugins.translate.routing.parameters import GroupConfig, entries
 from payload_processor import HeaderName, Headers, Parameters, Reject, Secret
 
 BACKEND_HEADER = "x-gateway-backend"

@@ -1,13 +1,14 @@
 """The `translate` plugin: choosing a backend for each request."""
 
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 
 from payload_plugins.translate.backend import Backend
 from payload_plugins.translate.config import BACKEND_HEADER, TranslateParameters
 from payload_plugins.translate.connections import Connections
 from payload_plugins.translate.endpoints import Api, api_of
 from payload_plugins.translate.neutral import Json
+from payload_plugins.translate.routing import report
 from payload_plugins.translate.routing.group import Group
 from payload_plugins.translate.routing.group_route import GroupRoute
 from payload_plugins.translate.routing.route import BackendRoute
@@ -78,6 +79,11 @@ class Translate:
 
     async def call_backend(self, backend: str, request: InferenceRequest, timeout: float) -> SideReply:
         return await self._side_caller.call(self.backends[backend], request, timeout)
+
+    def describe_routes(self, called: Collection[str]) -> tuple[list[tuple[str, str]], list[str]]:
+        """For `check`: the order of backends for each model, and warnings. `called` are those used by side calls."""
+        backends = list(self.backends.values())
+        return list(report.orders(self.groups, backends)), list(report.warnings(self.groups, backends, called))
 
     def _group_route(self, state: CycleState, request: InferenceRequest, api: Api) -> GroupRoute | None:
         if api is Api.OTHER and not self._is_extra_path(request):

@@ -1,14 +1,15 @@
 """One request's way through the backends of a group."""
 
+import asyncio
 import inspect
+from collections.abc import Awaitable
 from time import monotonic
 from typing import Self
 
-from payload_plugins.translate.config import BACKEND_HEADER
 from payload_plugins.translate.connections import Connections, Incoming
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.provider import FrameSource
-from payload_plugins.translate.reply import write_error
+from payload_plugins.translate.reply import BackendTranslation, write_error
 from payload_plugins.translate.routing.causes import Cause, is_about_one_client, may_be_the_requests, retry_after
 from payload_plugins.translate.routing.group import Candidate, Group
 from payload_plugins.translate.routing.route import BackendRoute, Failure
@@ -16,8 +17,6 @@ from payload_plugins.translate.routing.tally import Tally
 from payload_processor import CycleState, Decoding, Headers, InferenceResponse, Reject
 from payload_processor.streaming import StreamError, Violation
 
-# No backend can have this name, so Envoy refuses it, and we write the reply over that refusal.
-CARRIER = "_processor"
 _DEFAULT_TOTAL_SECONDS = 570
 _DROPPED = (Violation.ENDED_BEFORE_COMPLETION, Violation.ENDED_INSIDE_EVENT)
 _Key = tuple[str, str]
@@ -43,8 +42,8 @@ class GroupRoute(BackendRoute):
         self._untried = candidates
         self._api = api
         self._connections = connections
-        self._is_streamed = request.stream and request.dialect.generates
-        self._timeout = (None if self._is_streamed else config.reply_timeout) or config.first_token_timeout
+        is_streamed = request.stream and request.dialect.generates
+        self._timeout = (None if is_streamed else config.reply_timeout) or config.first_token_timeout
         self._ends_at = monotonic() + (config.total_timeout or _DEFAULT_TOTAL_SECONDS)
         self.carried = config.first_attempt == "processor" or bool(self._timeout or config.total_timeout)
         self._candidate: Candidate
@@ -72,12 +71,11 @@ class GroupRoute(BackendRoute):
         request = self._state.request
         headers = request.headers.copy()
         self._candidate.backend.remove_credentials(headers)
-        headers[":path"], headers[BACKEND_HEADER] = request.path, CARRIER
+        headers[":path"] = request.path
         return headers
 
     def _begin(self) -> None:
         super()._begin()
-        self._is_probe = self._group.rests.begin(self._key)
         self._tried_a_fallback = self._candidate.is_fallback
         self._state.metadata.update(backend=self._backend, attempts=len(self._state.attempts))
 
@@ -112,12 +110,13 @@ class GroupRoute(BackendRoute):
             self._untried.remove(candidate)
             try:
                 encoded = candidate.backend.encode(self._api, request, candidate.model)
-                translation = await encoded if inspect.isawaitable(encoded) else encoded
+                translation = await _authorized(candidate, encoded) if inspect.isawaitable(encoded) else encoded
             except Reject as refusal:
                 refusals.append(refusal)
                 self._tally.skipped(candidate.backend.name, "no_credentials" if refusal.status >= 500 else "unsuitable")
                 continue
             self._candidate = candidate
+            self._is_probe = self._group.rests.begin(self._key)
             self._aim(candidate.backend.name, candidate.model, translation)
             return True
         return False
@@ -145,8 +144,6 @@ class GroupRoute(BackendRoute):
             self._untried = [candidate for candidate in self._untried if candidate.is_fallback]
         elif failure.cause is Cause.BAD_REQUEST:
             return False
-        elif attempts > 1:
-            self._group.budget.spend()
         if not self._untried or attempts >= self._group.config.max_attempts or monotonic() >= self._ends_at:
             return False
         # We chose to risk a probe's request, and an overflow is no outage.
@@ -158,8 +155,7 @@ class GroupRoute(BackendRoute):
     def _blame(self, failure: Failure, cause: Cause) -> None:
         error, was_probe = failure.error, self._is_probe
         wait = retry_after(failure.response.headers)
-        # A long reply that is not streamed looks like silence.
-        is_doubtful = may_be_the_requests(error, cause) or (cause is Cause.TIMEOUT and not self._is_streamed)
+        is_doubtful = may_be_the_requests(error, cause)
         if cause.is_the_requests or is_about_one_client(
             error, cause, has_clients_key=self._translation.has_clients_key
         ):
@@ -211,6 +207,8 @@ class GroupRoute(BackendRoute):
         if not self._failures:
             assert self._failure is not None
             return self._failure.response
+        if not any(failure.cause and failure.cause.is_the_requests for failure, _ in self._failures):
+            self._group.budget.spend(len(self._failures) - 1)
         failure, candidate = min(self._failures, key=lambda pair: _rank(pair[0]))
         self._state.backend = self._backend = candidate.backend.name
         self._state.backend_model = candidate.model
@@ -238,6 +236,16 @@ class GroupRoute(BackendRoute):
             self._group.rests.succeeded(self._key)
         elif attempt and isinstance(error, StreamError) and error.violation in _DROPPED:
             self._rest(self._key, is_probe=False)
+
+
+async def _authorized(candidate: Candidate, encoded: Awaitable[BackendTranslation]) -> BackendTranslation:
+    """Waits for a cloud's credentials, leaving some of --hook-timeout for another backend."""
+    try:
+        async with asyncio.timeout(candidate.backend.provider.limits.hook_timeout / 2):
+            return await encoded
+    except TimeoutError:
+        message = f'The credentials for the backend "{candidate.backend.name}" did not come in time.'
+        raise Reject(504, message, code="backend_timeout") from None
 
 
 def _rank(failure: Failure) -> tuple[int, float]:

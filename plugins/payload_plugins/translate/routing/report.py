@@ -36,7 +36,7 @@ def warnings(groups: Sequence[Group], backends: Sequence[Backend], called: Colle
             why = (
                 "a group or an earlier backend takes all of its models" if backend.config.models else "it has no models"
             )
-            yield f'no request can reach the backend "{backend.name}": {why}, and it is in no group that is used'
+            yield f'no request can reach the backend "{backend.name}": {why}, and no group in use lists it'
 
 
 def _reachable(groups: Sequence[Group], backends: Sequence[Backend]) -> Iterator[tuple[Group | Backend, list[str]]]:

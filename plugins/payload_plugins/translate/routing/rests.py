@@ -1,6 +1,6 @@
 """Resting a backend that fails, and probing it before it gets its share back."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -28,22 +28,21 @@ class Rests:
                                                                    ▲──── twice as long ────╯ if that fails
     """
 
-    def __init__(self, first_rest: float, clock: Callable[[], float] = monotonic) -> None:
+    def __init__(self, first_rest: float) -> None:
         self._first_rest = first_rest
-        self._clock = clock
         self._records: dict[Hashable, _Record] = {}
 
     def wait(self, key: Hashable) -> float:
         """The seconds until it takes a request again."""
         record = self._records.get(key)
-        return max(0.0, max(record.until, record.probed_until) - self._clock()) if record else 0.0
+        return max(0.0, max(record.until, record.probed_until) - monotonic()) if record else 0.0
 
     def begin(self, key: Hashable) -> bool:
         """An attempt starts. True if it is a probe, which must end in `recovered`, `failed` or `release`."""
         record = self._records.get(key)
         if record is None or not record.rest:
             return False
-        record.probed_until = self._clock() + _PROBE_SECONDS
+        record.probed_until = monotonic() + _PROBE_SECONDS
         return True
 
     def release(self, key: Hashable) -> None:
@@ -63,7 +62,7 @@ class Rests:
         """The length of the rest that this starts, or 0."""
         if key not in self._records and len(self._records) >= _MAX_ENTRIES:
             del self._records[next(iter(self._records))]
-        record, now = self._records.setdefault(key, _Record()), self._clock()
+        record, now = self._records.setdefault(key, _Record()), monotonic()
         retry_after = min(retry_after, MAX_RETRY_AFTER_SECONDS)
         record.failures += 1
         if record.rest and not is_probe:  # it was under way when the rest began

@@ -74,7 +74,7 @@ class BackendRoute:
         self._state.backend, self._state.backend_model = backend, model
 
     def _begin(self) -> None:
-        self._attempt = Attempt(self._backend, self._model)
+        self._attempt = Attempt(self._backend, self._model, grouped=self.contested)
         self._state.attempts = (*self._state.attempts, self._attempt)
 
     def decode_headers(self, response: InferenceResponse) -> Decoding | FrameSource | str:

@@ -19,7 +19,7 @@ class Tally:
         self._rests = context.metrics.counter(
             "payload_processor_backend_rests_total", "Rests that a failing backend of a group was given.", ["backend"]
         )
-        self._withheld = context.metrics.counter(
+        self._skips = context.metrics.counter(
             "payload_processor_backend_skips_total",
             "Backends of a group that a request did not try.",
             ["backend", "reason"],
@@ -43,4 +43,4 @@ class Tally:
         self._log.info("a backend is back", extra={"backend": backend})
 
     def skipped(self, backend: str, reason: str) -> None:
-        self._withheld.labels(backend, reason).inc()
+        self._skips.labels(backend, reason).inc()

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from payload_processor import Duration, Parameters
 
@@ -18,12 +18,19 @@ class GroupEntry(Parameters):
     """The name to send upstream, in place of the client's and of the backend's own model."""
 
 
+def _name_or_entry(value: Any) -> str:
+    return "entry" if isinstance(value, dict | GroupEntry) else "text"
+
+
+_Listed = Annotated[Annotated[str, Tag("text")] | Annotated[GroupEntry, Tag("entry")], Discriminator(_name_or_entry)]
+
+
 class GroupConfig(Parameters):
     models: list[str] = Field(min_length=1)
     """The client's model names, as globs. The first group that matches wins."""
-    backends: list[str | GroupEntry] = Field(min_length=1)
+    backends: list[_Listed] = Field(min_length=1)
     """One of these is drawn by weight, and the others are tried next. An entry may be just a backend's name."""
-    fallbacks: list[str | GroupEntry] = Field(default_factory=list)
+    fallbacks: list[_Listed] = Field(default_factory=list)
     """Tried after the backends, in this order."""
     first_token_timeout: _Timeout | None = None
     """How long an attempt may take to give its first token. A reply that is not streamed must be whole by then."""
@@ -34,7 +41,7 @@ class GroupConfig(Parameters):
     max_attempts: int = Field(default=4, ge=1, le=16)
     """The most backends that one request is sent to."""
     retry_ratio: float = Field(default=0.2, ge=0, le=1)
-    """Retrying stops while the retries that fail exceed this share of the group's requests."""
+    """Retrying stops while the retries that bring no answer exceed this share of the group's requests."""
     rest: _Timeout = 5.0
     """A failing backend's first rest. It doubles with each failed probe, up to 12 times this."""
     first_attempt: Literal["envoy", "processor"] | None = None
