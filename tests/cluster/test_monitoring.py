@@ -8,9 +8,10 @@ import pytest
 import yaml
 
 from payload_processor.testing import BackendReply
-from tests.cluster.chart import CHART, on_loopback, values
+from tests.cluster.chart import CHART, on_loopback, translate, values
 from tests.cluster.control_plane import run
 from tests.cluster.pod import Pod
+from tests.fallback.rig import error, group, server
 from tests.support import chat, free_port, require_program, wait_for
 from tests.support.backend import Script
 from tests.support.gateway import Process
@@ -22,6 +23,8 @@ PANELS = {
     for panel in DASHBOARD["panels"]
     for target in panel.get("targets", ())
 }
+BACKENDS = {"unsuitable": "anthropic", "refusing": "openai", "answering": "openai"}
+ATTEMPTS = 'payload_processor_backend_attempts_total{backend="b", result="%s"}'
 CRASH = """
 class Crash:
     def process_request(self, state, request):
@@ -39,7 +42,11 @@ def pod(crds, new_release, module_backend):
         "monitoring": {part: {"enabled": True} for part in ("serviceMonitor", "prometheusRule", "dashboard")},
     }
     usage = {"type": "token-usage", "parameters": {"prices": {"m": {"inputPerMillion": 1}}}}
-    release.install(values("sidecar", on_loopback(), given, plugins=[usage, {"type": "crash:Crash"}]))
+    # A request for "grouped" skips the first of these, is refused by the second, and is answered by the third.
+    servers = [server(name, kind, url=module_backend.url, apiKey=None) for name, kind in BACKENDS.items()]
+    backends = translate(*servers)
+    backends["parameters"]["groups"] = [group("unsuitable", ["refusing", "answering"], models="grouped")]
+    release.install(values("sidecar", on_loopback(), given, plugins=[usage, {"type": "crash:Crash"}, backends]))
     with Pod(release) as running, httpx.Client(timeout=60, trust_env=False) as http:
         stream = BackendReply.saying("hello there")
         for model, script in [("m", stream), ("crash", stream), ("m", Script(chunks=[stream.raw[:-40]]))]:
@@ -47,6 +54,10 @@ def pod(crds, new_release, module_backend):
             http.post(
                 f"http://127.0.0.1:{running.port('http')}/v1/chat/completions", json=chat(model=model, stream=True)
             )
+        replies = iter([error(401), BackendReply({"data": []})])
+        module_backend.script = lambda _: next(replies)
+        embed = {"model": "grouped", "input": "Hi"}
+        http.post(f"http://127.0.0.1:{running.port('http')}/v1/embeddings", json=embed).raise_for_status()
         yield running
 
 
@@ -142,6 +153,8 @@ def test_the_alerts_select_series_that_exist(pod, query, tmp_path):
     [
         ("Down", "up{}", "1+0x20", "0+0x20"),
         ("RequestsFailing", 'payload_processor_requests_total{outcome="failed"}', "0+1x20", "0+10x20"),
+        ("BackendFailing", ATTEMPTS % "timeout", "0+5x20", "0+40x20"),
+        ("BackendRejectsKey", ATTEMPTS % "key_rejected", "3+0x20", "0+1x20"),
         ("PluginErrors", 'payload_processor_plugin_errors_total{plugin_name="p"}', "3+0x20", "0+1x20"),
         ("ConfigRefused", "payload_processor_config_last_reload_successful{}", "1+0x20", "0+0x20"),
         ("WorkersRestarting", "payload_processor_worker_restarts_total{}", "0+0x10 1+0x10", "0+1x20"),
@@ -150,6 +163,7 @@ def test_the_alerts_select_series_that_exist(pod, query, tmp_path):
 def test_an_alert_fires_only_when_it_should(alert, metric, healthy, sick, tmp_path):
     def case(samples, fires):
         inputs = {metric: samples, 'payload_processor_requests_total{outcome="completed"}': "0+100x20"}
+        inputs |= {ATTEMPTS % result: "0+100x20" for result in ("ok", "bad_request")} if "Backend" in alert else {}
         firing = f'count(ALERTS{{alertname="PayloadProcessor{alert}", alertstate="firing"}})'
         return {
             "interval": "1m",

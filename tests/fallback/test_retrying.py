@@ -65,7 +65,7 @@ def test_a_client_notices_nothing_of_a_failure(harness, first, path, stream):
         assert (result.outcome.kind, result.metadata["backend"]) == ("completed", "claude")
     assert gateway.metric(ATTEMPTS, backend="claude", result="ok") == len(FAILURES)
     assert gateway.metric(ATTEMPTS, backend="a", result="key_rejected") == 2
-    assert gateway.metric("payload_processor_held_bytes") == 0
+    assert gateway.metric("payload_processor_buffered_bytes") == 0
 
 
 @pytest.mark.parametrize("path", ["/v1/embeddings", "/v1/completions", "/v1/audio/speech"])

@@ -45,7 +45,7 @@ def gateway(request, start_module_gateway, module_outages):
 def test_a_client_notices_nothing(gateway, outages):
     outages.check_nobody_notices(gateway.http)
     wait_for(lambda: gateway.metric("payload_processor_requests_in_flight") == 0)
-    assert gateway.metric("payload_processor_held_bytes") == 0
+    assert gateway.metric("payload_processor_buffered_bytes") == 0
     assert '"level": "error"' not in gateway.log
 
 

@@ -64,6 +64,8 @@ async def _play(scene: Scene, client: aiohttp.ClientSession, backend: StandIn) -
         if seen.replied:
             _show("backend sent", *_summary(seen.replied))
     status = f"{response.status} {response.content_type}"
+    if attempts := response.headers.get("x-gateway-attempts"):
+        status += f", from {response.headers['x-gateway-backend']} at attempt {attempts}"
     if not response.ok or response.content_type != "text/event-stream":
         _show("client got", status, text)
         return response.ok and _text_of(json.loads(text)) == scene.expected
@@ -79,7 +81,8 @@ def _pieces(events: list[str]) -> list[tuple[str, str]]:
 
 
 def _summary(events: list[str]) -> list[str]:
-    pieces = _pieces(events)
+    if not (pieces := _pieces(events)):
+        return events
     return [line for line, _ in pieces[:1]] + ["... in all: " + " ".join(json.dumps(text) for _, text in pieces)]
 
 

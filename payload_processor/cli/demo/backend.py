@@ -18,7 +18,7 @@ class Seen:
     path: str
     headers: dict[str, str]
     body: dict[str, Any]
-    replied: list[str] = field(default_factory=list)  # the events, if it streamed
+    replied: list[str] = field(default_factory=list)  # the events if it streamed, or its refusal
 
 
 @dataclass
@@ -29,11 +29,14 @@ class StandIn:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         try:
             body = await request.json()
-            prompt = body["inputs"] if "inputs" in body else body["messages"][-1]["content"]
-        except (ValueError, LookupError, TypeError):
+            prompt = body.get("inputs") or body.get("prompt") or body["messages"][-1]["content"]
+        except (ValueError, AttributeError, LookupError, TypeError):
             return web.json_response({"error": {"message": "The stand-in needs messages or inputs."}}, status=400)
         seen = Seen(request.path, {name.lower(): value for name, value in request.headers.items()}, body)
-        self.seen[:] = [seen]
+        self.seen[:] = [*self.seen[-1:], seen]  # a scene makes at most two requests
+        if request.path.startswith("/busy/"):
+            seen.replied.append('503 {"error": {"message": "Overloaded."}}')
+            return web.json_response({"error": {"message": "Overloaded."}}, status=503)
         tokens = re.findall(r"\s*\S{1,9}", f"You said: {prompt}")
         if "inputs" in body:
             frames = _tgi_frames(tokens)

@@ -18,6 +18,9 @@ plugins:
     unmatched: pass
     backends:
     - {name: tgi, provider: huggingface, url: "STAND_IN_URL", models: [smol]}
+    - {name: busy, provider: openai, url: "STAND_IN_URL/busy/v1", models: []}
+    groups:
+    - {models: [steady], backends: [busy], fallbacks: [{name: tgi, model: smol}]}
 """
 
 
@@ -57,5 +60,11 @@ SCENES = (
         "/v1/chat/completions",
         _chat("Write to ada@example.com today.", stream=True),
         "You said: Write to ada@example.com today.",
+    ),
+    Scene(
+        "A fallback: the first backend is overloaded, so another provider answers and the client notices nothing",
+        "/v1/completions",
+        {"model": "steady", "prompt": "Is anyone there?", "stream": True},
+        "You said: Is anyone there?",
     ),
 )

@@ -16,6 +16,21 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "{{ $value | humanizePercentage }} of requests fail, in a plugin or at a backend."
+  - alert: PayloadProcessorBackendFailing
+    expr: >-
+      sum by (backend) (rate(payload_processor_backend_attempts_total{job="payload-processor",
+      result!~"ok|abandoned|bad_request|context_overflow"}[5m]))
+      / sum by (backend) (rate(payload_processor_backend_attempts_total{job="payload-processor"}[5m])) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value | humanizePercentage }} of the attempts at {{ $labels.backend }} fail. A fallback may be hiding that."
+  - alert: PayloadProcessorBackendRejectsKey
+    expr: sum by (backend) (rate(payload_processor_backend_attempts_total{job="payload-processor", result="key_rejected"}[5m])) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The backend {{ $labels.backend }} rejects the gateway's key. Check the key and its account's credit.
   - alert: PayloadProcessorPluginErrors
     expr: sum by (plugin_name) (rate(payload_processor_plugin_errors_total{job="payload-processor"}[5m])) > 0
     for: 10m
