@@ -124,7 +124,10 @@ def envoy_gateway(manifest, port, users_url, moved):
         "processing_mode": modes,
         "allow_mode_override": policy["processingMode"]["allowModeOverride"],
         "message_timeout": policy["messageTimeout"],
+        "response_attributes": policy["processingMode"].get("response", {}).get("attributes", []),
     }
+    # Envoy Gateway hides Envoy's own headers unless a policy asks for them.
+    gateway.filters[-1] = {**ROUTER, "typed_config": {**ROUTER["typed_config"], "suppress_envoy_headers": True}}
     gateway.filters.insert(1, {"name": "envoy.filters.http.ext_proc", "typed_config": processor})
 
     users = {"matches": [{"path": {"type": "PathPrefix", "value": "/v1/chat/completions"}}]}
@@ -136,6 +139,12 @@ def envoy_gateway(manifest, port, users_url, moved):
         elif references := rule.get("backendRefs"):
             route["route"] = {"cluster": references[0]["name"]}
             gateway.clusters.append(_cluster(references[0]["name"], *addresses(references[0])))
+        elif filters := rule.get("filters"):
+            given = manifest.one("HTTPRouteFilter", filters[0]["extensionRef"]["name"])["spec"]["directResponse"]
+            route["direct_response"] = {
+                "status": given["statusCode"],
+                "body": {"inline_string": given["body"]["inline"]},
+            }
         else:
             route["direct_response"] = {"status": 500}
         gateway.host["routes"].append(route)
