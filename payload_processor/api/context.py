@@ -2,13 +2,17 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
+
+from pydantic import BaseModel
 
 from payload_processor.api.limits import Limits
 from payload_processor.api.state import Member, Profile
 from payload_processor.api.translation import SideReply
 
 _T = TypeVar("_T")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Series(Protocol):
@@ -98,6 +102,12 @@ class PluginContext(Protocol):
         """Sends a request of the plugin's own to a configured backend, through the same translation.
 
         Any status comes back as a reply. Raises TimeoutError, or ConnectionError if there was no answer.
+        """
+
+    def parse(self, text: str, model: type[_Model], path: Path) -> _Model:
+        """Reads the text of a plugin's own YAML or JSON file as the config is read. `path` is where it came from.
+
+        Raises ValueError, which names the line of each mistake.
         """
 
     def has_backend(self, name: str) -> bool:

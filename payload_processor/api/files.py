@@ -66,11 +66,15 @@ class WatchedFile:
     """Calls `apply` with the file's text now and, between `start` and `close`, after each change.
 
     A removed file reads as empty. `apply` raises ValueError for text that it cannot use. At first that is a config
-    error; later it is logged, and the last good text stays in force.
+    error; later it is logged, and the last good text stays in force. With `in_thread`, the later calls are made in
+    a thread, so that a large file holds up no request.
     """
 
-    def __init__(self, path: Path, apply: Callable[[str], None], logger: logging.Logger) -> None:
+    def __init__(
+        self, path: Path, apply: Callable[[str], None], logger: logging.Logger, *, in_thread: bool = False
+    ) -> None:
         self._path = path
+        self._in_thread = in_thread
         self._apply = apply
         self._logger = logger
         self._task: asyncio.Task[None] | None = None
@@ -99,7 +103,10 @@ class WatchedFile:
             await asyncio.sleep(POLL_SECONDS)
             if await asyncio.to_thread(self._changes.take_change):
                 try:
-                    self._apply_content()
+                    if self._in_thread:
+                        await asyncio.to_thread(self._apply_content)
+                    else:
+                        self._apply_content()
                 except ValueError as error:
                     self._logger.error("keeping the last good content of %s: %s", self._path, error)
                 else:

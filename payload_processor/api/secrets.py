@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
@@ -25,6 +26,7 @@ class _Values:
 
 
 _live: WeakSet[_Values] = WeakSet()
+_live_lock = RLock()  # a watched file may be parsed in a thread
 
 
 class Secret:
@@ -39,7 +41,8 @@ class Secret:
         self._version: tuple[int, int, int] | None = None
         if file is not None:
             self._reread(file)
-        _live.add(self._values)
+        with _live_lock:
+            _live.add(self._values)
 
     @property
     def value(self) -> str:
@@ -120,7 +123,9 @@ def _placeholder(name: str) -> str:
 
 def scrub(text: str) -> str:
     """The text without the value of any live `Secret`."""
-    values = {value for secret in list(_live) for value in (secret.current, secret.previous)}
+    with _live_lock:
+        live = list(_live)
+    values = {value for secret in live for value in (secret.current, secret.previous)}
     # A backend that quotes a credential usually leaves out its scheme.
     values |= {value.partition(" ")[2] for value in values if value.lower().startswith("bearer ")}
     for value in sorted(values, key=len, reverse=True):

@@ -59,6 +59,7 @@ class CycleState(dict[Hashable, Any]):
         "attempts",
         "backend",
         "backend_model",
+        "cached",
         "client",
         "metadata",
         "profile",
@@ -78,6 +79,7 @@ class CycleState(dict[Hashable, Any]):
         self.started_at = perf_counter()
         self.client: str | None = None  # who sent the request, once a plugin has authenticated it
         self.allowed_models: Container[str] | None = None  # what that client may use; None is everything
+        self.cached = False  # the reply is a stored one, so no model worked on it
         self._wants_usage = False
 
     @property

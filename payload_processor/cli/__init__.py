@@ -26,6 +26,7 @@ COMMANDS = {
     "check": ("check:check", "validate a config, and print each profile's chain"),
     "test": ("run_cases:run_cases", "run YAML test cases against a config, offline"),
     "envoy-config": ("envoy_config:envoy_config", "print the Envoy config that fits these flags"),
+    "key": ("key:key", "print a new key for a client, and the digest that goes into the config"),
     "plugins": ("describe:plugins", "list the plugin types, or show one with its parameters"),
     "schema": ("describe:schema", "print the config's JSON Schema"),
 }

@@ -1,22 +1,28 @@
 """The context that each plugin is built with."""
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
+
+from pydantic import BaseModel
 
 from payload_processor.api.headers import Headers
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.state import Member, Profile
 from payload_processor.api.translation import SideReply, Translator
+from payload_processor.config.document import ConfigError, read_text
+from payload_processor.config.validation import validate
 from payload_processor.dialects import dialect_for
 from payload_processor.pipeline.plugin import Plugin
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.pipeline.threads import ThreadPool
 
 _T = TypeVar("_T")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 @dataclass
@@ -29,6 +35,8 @@ class Wiring:
     backends: dict[str, Translator] = field(default_factory=dict)
     called: set[str] = field(default_factory=set)  # the backends that plugins have asked about, for side calls
     attached: list[Plugin] = field(default_factory=list)
+    secrets: Mapping[str, str] | None = None  # as in `Document`
+    placeholder_secrets: bool = False
 
 
 class Context:
@@ -62,6 +70,15 @@ class Context:
 
     async def run_blocking(self, function: Callable[..., _T], *arguments: Any) -> _T:
         return await self.threads.run(partial(function, *arguments))
+
+    def parse(self, text: str, model: type[_Model], path: Path) -> _Model:
+        try:
+            document = read_text(text, "", path.parent)
+            document.secrets = self._wiring.secrets
+            placeholders = self._wiring.placeholder_secrets
+            return validate(model, document.without_anchor_holders, document, (), placeholder_secrets=placeholders)
+        except ConfigError as error:
+            raise ValueError("; ".join(f"line {line[1:]}" for line in str(error).splitlines())) from None
 
     def has_backend(self, name: str) -> bool:
         self._wiring.called.add(name)

@@ -103,7 +103,7 @@ def read_text(text: str, name: str, directory: Path) -> Document:
     if len(roots) > 1:
         raise ConfigError(f"{name}:{roots[1].start_mark.line + 1}: a second YAML document; the file must hold one")
     if roots:
-        document.data = _Builder(document).build(roots[0], ())
+        document.data = _Builder(document, len(text)).build(roots[0], ())
     return document
 
 
@@ -117,9 +117,10 @@ def _is_json(text: str) -> bool:
 class _Builder:
     """Makes JSON values of YAML nodes. Dates, `010` and `1:30` stay text, unlike in YAML 1.1."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, text_length: int) -> None:
         self._document = document
         self._nodes = 0
+        self._max_nodes = max(MAX_NODES, text_length)  # a long list that is written out is no expansion
 
     def build(self, node: yaml.Node, location: Location) -> Any:
         self._document.lines.setdefault(location, node.start_mark.line + 1)
@@ -138,8 +139,9 @@ class _Builder:
 
     def _count(self, location: Location, depth: int) -> None:
         self._nodes += 1
-        if self._nodes > MAX_NODES or depth > MAX_DEPTH:
-            problem = f"expands to more than {MAX_NODES} values or {MAX_DEPTH} levels; does an anchor contain itself?"
+        if self._nodes > self._max_nodes or depth > MAX_DEPTH:
+            most = f"{self._max_nodes} values or {MAX_DEPTH} levels"
+            problem = f"expands to more than {most}; does an anchor contain itself?"
             raise self._document.error(location[:3], problem)
 
     def _members(self, node: yaml.Node, location: Location, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:

@@ -54,7 +54,7 @@ def read_config(file: Path | None = None, text: str = "", name: str = "--config-
 def load_pipeline(document: Document, runtime: Runtime, *, placeholder_secrets: bool = False) -> Pipeline:
     """Builds the pipeline without starting it. With `placeholder_secrets`, a missing secret is no mistake."""
     config = validate(Config, document.without_anchor_holders, document, ())
-    wiring = Wiring()
+    wiring = Wiring(secrets=document.secrets, placeholder_secrets=placeholder_secrets)
     declared = _Builder(document, runtime, wiring, placeholder_secrets).build_all(config.plugins)
     layout = Layout(config, document, declared)
     for name, placed in layout.profiles.items():

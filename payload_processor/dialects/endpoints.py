@@ -51,6 +51,11 @@ def dialect_for(method: str, path: str) -> WireDialect:
     return _look_up(method, path) if len(path) <= _MAX_CACHED_PATH else _look_up.__wrapped__(method, path)
 
 
+def error_dialect(dialect: WireDialect, headers: Mapping[str, str]) -> WireDialect:
+    """Both vendors have paths such as /v1/models, and there only a header tells their clients apart."""
+    return _BY_SUFFIX["/v1/messages"] if dialect is OTHER and "anthropic-version" in headers else dialect
+
+
 @lru_cache(maxsize=256)
 def _look_up(method: str, path: str) -> WireDialect:
     plain = plain_path(path).lower()

@@ -7,7 +7,7 @@ from typing import Any
 
 from payload_processor.api.errors import Answer, Reject
 from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.dialects import OTHER
+from payload_processor.dialects import OTHER, error_dialect
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc import wire
 from payload_processor.extproc.modes import (
@@ -278,4 +278,4 @@ class Session:
         refusal = error if isinstance(error, Reject) else internal_error()
         if exchange is not None:
             exchange.fail(refusal, sent or refusal.status)
-        return error_reply(refusal, exchange.dialect if exchange else OTHER)
+        return error_reply(refusal, error_dialect(exchange.dialect, exchange.request.headers) if exchange else OTHER)

@@ -128,6 +128,8 @@ class BufferedFlow(ResponseFlow):
         return EventStage(self.exchange, self.response, steps, limits, tolerant=tolerant)
 
     async def _run_event_hooks(self, steps: Sequence[Step]) -> None:
+        if all(step.plugin.declares("counts_only") for step in steps) and self._read_usage():
+            return
         response, stage = self.response, self._stage(steps)
         if not response.ok:
             await stage.end_with(Failed(response.status, "The backend answered with an error."))
@@ -154,6 +156,24 @@ class BufferedFlow(ResponseFlow):
             # Assembling leaves out what only streams have, and this reply had it.
             kept = {name: value for name, value in response.body.items() if name != "usage" or not value}
             response.body = _in_order_of(response.body, kept | edited if self.exchange.dialect.generates else edited)
+
+    def _read_usage(self) -> bool:
+        """Reads a reply without its lists, which hold the text. False unless that gives all of its token counts."""
+        response, exchange = self.response, self.exchange
+        if not response.ok or response.content_type == EVENT_STREAM:
+            return False
+        try:
+            bare: dict[str, Any] = {name: [] if type(value) is list else value for name, value in response.body.items()}
+            model = named if isinstance(named := bare.get("model"), str) and named else exchange.request.model
+            normaliser = exchange.dialect.normaliser(model, exchange.runtime.limits)
+            normaliser.read_reply(bare)
+        except Reject:
+            return False
+        usage = normaliser.usage
+        if not (usage and usage.input_tokens and usage.output_tokens):
+            return False
+        response.content.model, response.content.usage = normaliser.model, usage
+        return True
 
     def _frames(self, stage: EventStage, is_stream: bool) -> list[Frame]:
         response, dialect = self.response, self.exchange.dialect

@@ -54,6 +54,8 @@ class Rule(Parameters):
     """A glob for the path without its query, or a list of which one must match."""
     model: Globs | None = None
     """Globs for the body's model."""
+    client: Globs | None = None
+    """Globs for the client's name, which a plugin such as `client-keys` has set."""
     headers: dict[HeaderName, Globs] = Field(default_factory=dict)
     """Globs for headers, by name. "*" matches any header that is present."""
     body: dict[str, Any] = Field(default_factory=dict)
@@ -61,8 +63,8 @@ class Rule(Parameters):
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if not (self.path or self.model or self.headers or self.body):
-            raise ValueError("a rule needs path, model, headers or body; use default for all other requests")
+        if not (self.path or self.model or self.client or self.headers or self.body):
+            raise ValueError("a rule needs path, model, client, headers or body; use default for all other requests")
         return self
 
 
@@ -81,11 +83,14 @@ class _Matcher:
     def __init__(self, rule: Rule) -> None:
         self.profile = rule.profile
         self._path = _compile(rule.path) if rule.path else None
+        self._client = _compile(rule.client) if rule.client else None
         self._headers = [(name, _compile(globs)) for name, globs in rule.headers.items()]
         fields = [*rule.body.items(), *([("model", rule.model)] if rule.model else [])]
         self._fields = [(FieldPath(path), _compile(globs)) for path, globs in fields]
 
-    def matches(self, request: InferenceRequest) -> bool:
+    def matches(self, state: CycleState, request: InferenceRequest) -> bool:
+        if self._client and (state.client is None or not self._client.match(state.client)):
+            return False
         if self._path and not any(self._path.match(path) for path in _readings(request.path)):
             return False
         for name, pattern in self._headers:
@@ -103,7 +108,7 @@ def _readings(path: str) -> list[str]:
 
 
 class MatchProfilePicker:
-    """Picks a profile by ordered rules on the path, the model, headers and body fields."""
+    """Picks a profile by ordered rules on the path, the model, the client, headers and body fields."""
 
     def __init__(self, parameters: MatchProfilePickerParameters, context: PluginContext) -> None:
         self._matchers = [_Matcher(rule) for rule in parameters.rules]
@@ -114,7 +119,8 @@ class MatchProfilePicker:
         require_profiles(self._context, [matcher.profile for matcher in self._matchers], self.default_profile)
 
     def pick(self, state: CycleState, request: InferenceRequest, profiles: Mapping[str, Profile]) -> Profile:
-        name = next((matcher.profile for matcher in self._matchers if matcher.matches(request)), self.default_profile)
+        matching = (matcher.profile for matcher in self._matchers if matcher.matches(state, request))
+        name = next(matching, self.default_profile)
         if name is None:
             raise no_profile()
         return profiles[name]

@@ -47,6 +47,14 @@ class RedisServer:
         finally:
             self.start()
 
+    @contextmanager
+    def frozen(self):
+        self.process.popen.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.popen.send_signal(signal.SIGCONT)
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -140,9 +148,9 @@ def test_a_reservation_is_renewed_while_its_replica_lives_and_expires_after(
 async def open_ledger():
     opened = []
 
-    def open_one(url):
+    def open_one(url, ttl=30):
         context = SimpleNamespace(name="direct", logger=logging.getLogger(), shared=lambda _, create: create())
-        opened.append(redis_ledger.RedisLedger(url, 3600, 30, context))
+        opened.append(redis_ledger.RedisLedger(url, 3600, ttl, context))
         opened[-1].start()
         return opened[-1]
 
@@ -155,22 +163,44 @@ async def test_calls_that_time_out_and_are_repeated_count_once(open_ledger, serv
     ledger = open_ledger(Secret(server.url))
     earlier, running, late = Reservation("a", 1), Reservation("a", 100), Reservation("a", 200)
     await ledger.reserve(earlier, 1000)
-    await ledger.settle(earlier, 1)
+    ledger.settle(earlier, 1)
     await ledger.reserve(running, 1000)
-    server.process.popen.send_signal(signal.SIGSTOP)
-    try:
-        with monkeypatch.context() as patch:
-            patch.setattr(redis_ledger, "TIMEOUT_SECONDS", 0.1)
-            await ledger.settle(running, 40)  # waits in Redis's socket, and runs when it wakes
-            with pytest.raises(LedgerUnavailable):
-                await ledger.reserve(late, 1000)
-    finally:
-        server.process.popen.send_signal(signal.SIGCONT)
-    await ledger.settle(late, 0)
+    with server.frozen(), monkeypatch.context() as patch:
+        patch.setattr(redis_ledger, "TIMEOUT_SECONDS", 0.1)
+        ledger.settle(running, 40)  # will wait in Redis's socket, and run when it wakes
+        with pytest.raises(LedgerUnavailable):
+            await ledger.reserve(late, 1000)
+    ledger.settle(late, 0)
     await ledger.close()  # sends the charge again
 
     balance = await open_ledger(Secret(server.url)).reserve(Reservation("a", 5000), 1000)
     assert (balance.spent, balance.reserved) == (41, 0)
+
+
+@pytest.mark.parametrize("period_ends", [False, True])
+async def test_what_a_frozen_redis_still_holds_is_released_when_it_is_back(
+    open_ledger, server, monkeypatch, period_ends, key
+):
+    """Leases last an hour here, so none is released by expiring."""
+    ledger = open_ledger(Secret(server.url), ttl=3600)
+    running = [Reservation(key, 100) for _ in range(20)]
+    await asyncio.gather(*(ledger.reserve(reservation, 10**6) for reservation in running))
+    late = [Reservation(key, 7) for _ in range(300)]
+    with server.frozen(), monkeypatch.context() as patch:
+        patch.setattr(redis_ledger, "TIMEOUT_SECONDS", 0.1)
+        answers = await asyncio.gather(*(ledger.reserve(one, 10**6) for one in late), return_exceptions=True)
+        assert {type(answer) for answer in answers} == {LedgerUnavailable}
+        for reservation in (*late, *running[1:]):
+            ledger.settle(reservation, 0)
+        ledger.settle(running[0], 40)
+    if period_ends:
+        now = redis_ledger.monotonic
+        monkeypatch.setattr(redis_ledger, "monotonic", lambda: now() + 3600)
+
+    async with asyncio.timeout(60):
+        while (balance := await ledger.reserve(Reservation(key, 1), 0)).reserved:
+            await asyncio.sleep(0.02)
+    assert balance.spent == (0 if period_ends else 40)
 
 
 async def test_a_rotated_url_is_followed(open_ledger, server, tmp_path):

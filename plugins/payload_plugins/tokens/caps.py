@@ -7,6 +7,17 @@ from payload_processor import InferenceRequest, Reject
 _BEYOND_ANY_BUDGET = 10**15
 
 
+def asked_output(request: InferenceRequest) -> tuple[int | None, int]:
+    """The cap on each choice, or None if there is none, and the number of choices. The request stays as it is."""
+    dialect, body = request.dialect, request.body
+    if not dialect.output_limit_fields:
+        return 0, 1
+    caps = {name: _whole_number(body, name) for name in (*dialect.output_limit_fields, *dialect.output_limit_overrides)}
+    given = [cap for cap in caps.values() if cap is not None]
+    is_capped = any(caps[name] for name in dialect.output_limit_fields) and min(given) > 0
+    return max(given) if is_capped else None, _choices(request)
+
+
 def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
     """The output tokens of all choices together. A request without a cap is given `default`."""
     fields = request.dialect.output_limit_fields

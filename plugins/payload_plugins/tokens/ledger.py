@@ -16,7 +16,7 @@ class LedgerUnavailable(Exception):
 
 @dataclass(slots=True, eq=False)
 class Reservation:
-    """`account` is a digest of the client's key."""
+    """`account` is a digest of the client's name. `tokens` may also count requests or money."""
 
     account: str
     tokens: int

@@ -6,7 +6,9 @@ A reservation is a lease that its worker renews while the request runs, so those
 import asyncio
 import os
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -25,6 +27,7 @@ TIMEOUT_SECONDS = 2.0
 MAX_CONNECTIONS = 16
 MAX_OWED_CHARGES = 100_000
 _MAX_UPKEEP_INTERVAL_SECONDS = 1.0
+_CHARGES_PER_TRIP = 200
 
 
 @dataclass(slots=True)
@@ -32,10 +35,14 @@ class _Lease:
     reservation: Reservation
     name: str
     touched_at: float
+    used: int = 0  # once its request has ended
 
 
 class RedisLedger:
-    """Serves one worker and config load. Charges that Redis missed are kept, and sent when it is back."""
+    """Serves one worker and config load. What Redis missed is kept, and sent when it is back.
+
+    That includes leases that end with nothing used: a frozen Redis grants those that wait in its sockets when it wakes.
+    """
 
     def __init__(self, url: Secret, period: float, ttl: float, context: PluginContext) -> None:
         self._url = url
@@ -45,7 +52,9 @@ class RedisLedger:
         self._prefix = f"{redis_scripts.PREFIX}:{quote(context.name, safe='')}:{self._milliseconds[0]}"
         self._logger = context.logger
         self._leases: dict[Reservation, _Lease] = {}
-        self._owed: deque[tuple[_Lease, int]] = context.shared(self._prefix, lambda: deque(maxlen=MAX_OWED_CHARGES))
+        self._owed: deque[_Lease] = context.shared(self._prefix, deque)
+        self._unused: deque[_Lease] = context.shared((self._prefix, "unused"), deque)  # must not crowd out charges
+        self._has_news = asyncio.Event()
         self._failing = False
         self._upkeep: asyncio.Task[None] | None = None
         self._use(url.value)
@@ -66,7 +75,7 @@ class RedisLedger:
         self._renew = self._client.register_script(redis_scripts.RENEW)
 
     def start(self) -> None:
-        self._upkeep = asyncio.create_task(self._keep_up())
+        self._upkeep = asyncio.create_task(self._keep_up(), context=Context())  # not a request's log context
 
     async def close(self) -> None:
         if (upkeep := self._upkeep) is not None:
@@ -81,35 +90,57 @@ class RedisLedger:
 
     async def reserve(self, reservation: Reservation, limit: int) -> Balance:
         """Call `settle` afterwards however this ends: Redis may have acted without our hearing of it."""
-        name = f"{os.urandom(12).hex()}:{reservation.tokens}"
-        lease = self._leases[reservation] = _Lease(reservation, name, monotonic())
-        admitted, spent, reserved, resets_in = await self._run(self._reserve, lease, limit)
+        lease = self.assume(reservation)
+        admitted, spent, reserved, resets_in = await self._ask(self._reserve(*self._call(lease, limit)))
         if not admitted:
             del self._leases[reservation]
         return Balance(bool(admitted), spent, reserved, resets_in / 1000)
 
-    async def settle(self, reservation: Reservation, used: int) -> None:
-        lease = self._leases.pop(reservation, None)
-        if lease is not None:
-            lease.touched_at = monotonic()
-            with suppress(LedgerUnavailable):
-                await self._charge(lease, used)
+    def assume(self, reservation: Reservation) -> _Lease:
+        """Takes a reservation as granted. Redis hears of it when it is renewed or settled."""
+        name = f"{os.urandom(12).hex()}:{reservation.tokens}"
+        lease = self._leases[reservation] = _Lease(reservation, name, monotonic())
+        return lease
 
-    async def _charge(self, lease: _Lease, used: int) -> None:
+    def settle(self, reservation: Reservation, used: int) -> None:
+        """Redis is told in the background, in one round trip with whatever else has ended meanwhile."""
+        if lease := self._leases.pop(reservation, None):
+            lease.touched_at, lease.used = monotonic(), used
+            queue = self._queue_for(lease)
+            if len(queue) < MAX_OWED_CHARGES:
+                queue.append(lease)
+            if not self._failing:
+                self._has_news.set()
+
+    def _queue_for(self, lease: _Lease) -> deque[_Lease]:
+        return self._owed if lease.used else self._unused
+
+    async def _charge(self, leases: list[_Lease]) -> None:
         try:
-            await self._run(self._settle, lease, used)
+            pipeline, now = self._client.pipeline(transaction=False), monotonic()
+            for lease in leases:
+                its_period_is_over = now - lease.touched_at >= self._period
+                await self._settle(*self._call(lease, 0 if its_period_is_over else lease.used), client=pipeline)
+            await self._ask(pipeline.execute())
         except BaseException:
-            if used:  # a bare lease expires by itself
-                self._owed.append((lease, used))
+            for lease in reversed(leases):
+                self._queue_for(lease).appendleft(lease)
             raise
 
     async def _keep_up(self) -> None:
+        interval, due_at = min(self._ttl / 6, _MAX_UPKEEP_INTERVAL_SECONDS), 0.0
         while self._upkeep is not None:
-            await asyncio.sleep(min(self._ttl / 6, _MAX_UPKEEP_INTERVAL_SECONDS))
-            await self._follow_rotation()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(due_at - monotonic(), 0)):
+                    await self._has_news.wait()
+            self._has_news.clear()
             with suppress(LedgerUnavailable):
-                await self._renew_leases()
-                await self._pay_owed()
+                if monotonic() >= due_at:
+                    due_at = monotonic() + interval
+                    await self._follow_rotation()
+                    await self._renew_leases()
+                if await self._pay_some():
+                    self._has_news.set()
 
     async def _follow_rotation(self) -> None:
         url, old = self._url.value, self._client
@@ -126,21 +157,30 @@ class RedisLedger:
         now = monotonic()
         for lease in [lease for lease in self._leases.values() if now - lease.touched_at > self._ttl / 3]:
             if lease.reservation in self._leases:
-                await self._run(self._renew, lease, 0)
+                await self._ask(self._renew(*self._call(lease, 0)))
                 lease.touched_at = now
 
     async def _pay_owed(self) -> None:
-        while self._owed:
-            lease, used = self._owed.popleft()
-            if monotonic() - lease.touched_at < self._period:  # else the period that it belongs to is over
-                await self._charge(lease, used)
+        while await self._pay_some():
+            pass
 
-    async def _run(self, script: Any, lease: _Lease, amount: int) -> Any:
+    async def _pay_some(self) -> bool:
+        """True if more is owed."""
+        queues = (self._owed, self._unused)
+        if leases := [queue.popleft() for queue in queues for _ in range(min(len(queue), _CHARGES_PER_TRIP))]:
+            await self._charge(leases)
+        return any(queues)
+
+    def _call(self, lease: _Lease, amount: int) -> tuple[list[str], list[Any]]:
+        """A script's keys and arguments."""
         reservation = lease.reservation
         keys = [f"{self._prefix}:{{{reservation.account}}}:{suffix}" for suffix in redis_scripts.KEY_SUFFIXES]
+        return keys, [lease.name, reservation.tokens, *self._milliseconds, amount]
+
+    async def _ask(self, call: Awaitable[Any]) -> Any:
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                result = await script(keys, [lease.name, reservation.tokens, *self._milliseconds, amount])
+                result = await call
         except (RedisError, OSError) as error:
             if not self._failing:
                 self._failing = True
@@ -148,6 +188,7 @@ class RedisLedger:
             raise LedgerUnavailable("its store is unavailable") from None
         if self._failing:
             self._failing = False
+            self._has_news.set()
             self._logger.info("Redis is available again")
         return result
 

@@ -11,10 +11,12 @@ from payload_processor import (
     InferenceRequest,
     InferenceResponse,
     Outcome,
+    Reject,
     Started,
     Usage,
 )
 
+MAX_NAME_CHARS = 256
 _NOT_REPORTED = Usage()
 
 
@@ -37,6 +39,23 @@ class Count:
 def may_use_tokens(request: InferenceRequest) -> bool:
     """Fetching a stored reply repeats its usage, and counting a prompt's tokens is free."""
     return request.method == "POST" and request.dialect.billable
+
+
+def asked_for(request: InferenceRequest) -> tuple[str, bool]:
+    """The model, and whether a stream."""
+    try:
+        return request.model[:MAX_NAME_CHARS], request.stream
+    except Reject:
+        return "", False
+
+
+def answered_by(state: CycleState) -> str:
+    return state.response.model[:MAX_NAME_CHARS] if state.response else ""
+
+
+def stand_in(state: CycleState) -> str | None:
+    """The model that a group turned to. A lone backend's `model` only renames what the client asked for."""
+    return state.backend_model if state.attempts and state.attempts[-1].grouped else None
 
 
 class Tally:
@@ -81,6 +100,8 @@ class Tally:
 
     def final(self, state: CycleState, outcome: Outcome) -> Count:
         """Nothing, if no model worked on the request."""
+        if state.cached:
+            return Count()
         if outcome.usage is None and not self.output_estimate:
             if state.response is None:
                 worked = outcome.kind == "aborted"  # else a plugin refused or answered it

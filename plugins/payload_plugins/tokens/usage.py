@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from payload_plugins.tokens.client_headers import CREDENTIALS, private
 from payload_plugins.tokens.estimate import estimate_input
 from payload_plugins.tokens.prices import Price, PriceList
-from payload_plugins.tokens.tally import Count, Tally, may_use_tokens
+from payload_plugins.tokens.tally import MAX_NAME_CHARS, Count, Tally, answered_by, asked_for, may_use_tokens
 from payload_processor import (
     CycleState,
     Event,
@@ -26,8 +27,6 @@ _LABELS = ("gen_ai_operation_name", "gen_ai_provider_name", "gen_ai_request_mode
 _TOKEN_BUCKETS = tuple(4**power for power in range(14))
 _FIRST_TOKEN_BUCKETS = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 30, 60)
 _DURATION_BUCKETS = tuple(2**power / 100 for power in range(17))
-_CREDENTIALS = ("authorization", "proxy-authorization", "cookie", "api-key", "x-api-key", "x-goog-api-key")
-_MAX_NAME_CHARS = 256
 # Sending metadata costs far more than counting, so a running total goes out once it has grown by this many
 # tokens and by this fraction of itself.
 _STEP_TOKENS = 8
@@ -47,7 +46,7 @@ class TokenUsageParameters(Parameters):
         if self.record_headers and not self.records:
             raise ValueError("recordHeaders needs records: true")
         for name in self.record_headers:
-            if name in _CREDENTIALS:
+            if name in CREDENTIALS:
                 raise ValueError(f"{name} holds a credential; record a header that names the client instead")
         return self
 
@@ -70,12 +69,14 @@ class TokenUsage:
     """
 
     observes_only = True
+    counts_only = True
     needs_both_directions = True
 
     def __init__(self, parameters: TokenUsageParameters, context: PluginContext) -> None:
-        self._prices = PriceList(parameters.prices) if parameters.prices else None
+        self.prices = PriceList(parameters.prices) if parameters.prices else None
         self._records = parameters.records
         self._record_headers = parameters.record_headers
+        self.private_headers = private(parameters.record_headers)
         metrics = context.metrics
         self._tokens = metrics.histogram(
             "gen_ai_client_token_usage",
@@ -102,7 +103,7 @@ class TokenUsage:
     def process_request(self, state: CycleState, request: InferenceRequest) -> None:
         if not may_use_tokens(request):
             return
-        headers = {name: request.headers.get(name, "")[:_MAX_NAME_CHARS] for name in self._record_headers}
+        headers = {name: request.headers.get(name, "")[:MAX_NAME_CHARS] for name in self._record_headers}
         meter = state[self] = _Meter(Tally(0), headers)
         if request.dialect.operation != "other":
             with suppress(Reject):  # what to make of a body that we cannot read is up to the backend
@@ -112,7 +113,7 @@ class TokenUsage:
 
     def process_response_event(self, state: CycleState, response: InferenceResponse, event: Event) -> None:
         meter: _Meter | None = state.get(self)
-        if meter is None:
+        if meter is None or state.cached:
             return
         tally = meter.tally
         tally.add(response, event)
@@ -128,7 +129,7 @@ class TokenUsage:
             return
         count = meter.tally.final(state, outcome)
         cost = self._publish(state, count)
-        model, streamed = _asked_for(state.request)
+        model, streamed = asked_for(state.request)
         duration = perf_counter() - state.started_at
         first_token = meter.first_token_at - state.started_at if streamed and meter.first_token_at else None
 
@@ -161,27 +162,13 @@ class TokenUsage:
         metadata["output_tokens"] = count.output_tokens
         metadata["total_tokens"] = count.total_tokens
         metadata["tokens_estimated"] = count.estimated
-        if self._prices is None:
+        if self.prices is None:
             return None
-        price = self._prices.find(_asked_for(state.request)[0])
-        if price is None and (answered := _answered_by(state)):
-            price = self._prices.find(answered)
+        price = self.prices.for_request(state)
         cost = price.cost(count) if price else None
         if cost is not None or "cost" in metadata:  # Envoy would keep the cost of a model since replaced
             metadata["cost"] = cost
         return cost
-
-
-def _asked_for(request: InferenceRequest) -> tuple[str, bool]:
-    """The model, and whether a stream."""
-    try:
-        return request.model[:_MAX_NAME_CHARS], request.stream
-    except Reject:
-        return "", False
-
-
-def _answered_by(state: CycleState) -> str:
-    return state.response.model[:_MAX_NAME_CHARS] if state.response else ""
 
 
 def _error_type(outcome: Outcome) -> str:
@@ -191,14 +178,14 @@ def _error_type(outcome: Outcome) -> str:
 
 
 def _describe(state: CycleState, outcome: Outcome, count: Count) -> dict[str, Any]:
-    model, streamed = _asked_for(state.request)
+    model, streamed = asked_for(state.request)
     return {
         "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-        "request_id": state.request_id[:_MAX_NAME_CHARS],
+        "request_id": state.request_id[:MAX_NAME_CHARS],
         "api": state.request.dialect.name,
         "backend": state.backend,
         "model": model,
-        "response_model": _answered_by(state) or None,
+        "response_model": answered_by(state) or None,
         "stream": streamed,
         "outcome": outcome.kind,
         "status": outcome.status,
@@ -209,6 +196,8 @@ def _describe(state: CycleState, outcome: Outcome, count: Count) -> dict[str, An
         "cache_write_tokens": count.cache_write_tokens,
         "reasoning_tokens": count.reasoning_tokens,
         "estimated": count.estimated,
+        **({} if state.client is None else {"client": state.client}),
+        **({"cached": True} if state.cached else {}),
     }
 
 

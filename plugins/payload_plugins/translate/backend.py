@@ -4,11 +4,11 @@ import re
 from collections.abc import Awaitable, Sequence
 from urllib.parse import quote, unquote, urlsplit
 
+from payload_plugins.model_globs import ModelGlobs
 from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig
 from payload_plugins.translate.counting import CountTranslation, estimated_answer
 from payload_plugins.translate.endpoints import COUNTED_API, PATHS, Api, may_climb
 from payload_plugins.translate.formats import FORMATS
-from payload_plugins.translate.model_globs import ModelGlobs
 from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
 from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.reply import BackendTranslation

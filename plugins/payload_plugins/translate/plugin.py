@@ -124,6 +124,9 @@ class Translate:
         if request.is_upgrade:
             return None
         method, path = request.method, plain_path(request.path)
+        asks_for_models = method == "GET" and _MODELS_PATH.fullmatch(path)
+        if asks_for_models and state.allowed_models is not None:  # a backend's own list would show the others
+            self._answer_models(state, asks_for_models[1], for_anthropic="anthropic-version" in request.headers)
         if listing := [backend for backend in self.backends.values() if backend.lists(method, path)]:
             if not request.model:
                 return listing[0]
@@ -131,8 +134,8 @@ class Translate:
             if found is None and not self._passes_unmatched:
                 raise _unknown_model(request.model)
             return found
-        if method == "GET" and (match := _MODELS_PATH.fullmatch(path)):
-            self._answer_models(state, match[1], for_anthropic="anthropic-version" in request.headers)
+        if asks_for_models:
+            self._answer_models(state, asks_for_models[1], for_anthropic="anthropic-version" in request.headers)
         return None
 
     def _answer_models(self, state: CycleState, wanted: str | None, *, for_anthropic: bool) -> None:
@@ -148,6 +151,8 @@ class Translate:
             return
         listed = [*(models.names for models in grouped), *(backend.model_names for backend in backends)]
         names = list(dict.fromkeys(name for some in listed for name in some))
+        if state.allowed_models is not None:
+            names = [name for name in names if name in state.allowed_models]
         data = [_model_entry(name, for_anthropic) for name in names]
         if for_anthropic:
             first, last = (names[0], names[-1]) if names else (None, None)

@@ -13,8 +13,8 @@ class ModelGlobs:
         either = "|".join(rf"{fnmatch.translate(glob)}|{re.escape(glob)}\Z" for glob in globs)
         self._pattern = re.compile(either or "(?!)")
 
-    def __contains__(self, name: str) -> bool:
-        return self._pattern.match(name) is not None
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._pattern.match(name) is not None
 
     @property
     def names(self) -> list[str]:

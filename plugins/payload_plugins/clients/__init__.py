@@ -1,0 +1,1 @@
+"""`client-keys`: who may call the gateway, for which models, and for how much."""

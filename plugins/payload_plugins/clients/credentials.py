@@ -1,0 +1,49 @@
+"""Taking a client's key out of its request."""
+
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from payload_processor import Headers
+
+_KEY_PARAMETERS = ("key", "api-key", "api_key")
+# Browsers cannot set a WebSocket's headers, so clients of OpenAI's Realtime API send the key as a subprotocol.
+_PROTOCOLS, _KEY_PROTOCOL = "sec-websocket-protocol", "openai-insecure-api-key."
+
+
+def take_keys(headers: Headers, names: Sequence[str]) -> list[str]:
+    """Everything that may be a key. None of it stays: a mistyped key must not reach a backend either."""
+    keys = []
+    for name in names:
+        if name in headers:
+            for value in headers.get_all(name):
+                keys.append((value[7:] if value[:7].lower() in ("bearer ", "bearer") else value).strip())
+            del headers[name]
+    if "?" in headers.get(":path", ""):
+        keys += _take_from_query(headers)
+    if _PROTOCOLS in headers:
+        keys += _take_from_protocols(headers)
+    return keys
+
+
+def _take_from_query(headers: Headers) -> list[str]:
+    path, _, query = headers[":path"].partition("?")
+    keys, kept = [], []
+    for pair in query.split("&"):
+        name, _, value = pair.partition("=")
+        if unquote(name).lower() in _KEY_PARAMETERS:
+            keys.append(unquote(value))
+        else:
+            kept.append(pair)
+    if keys:
+        headers[":path"] = f"{path}?{'&'.join(kept)}" if kept else path
+    return keys
+
+
+def _take_from_protocols(headers: Headers) -> list[str]:
+    offered = [protocol.strip() for protocol in headers[_PROTOCOLS].split(",")]
+    kept = [protocol for protocol in offered if not protocol.startswith(_KEY_PROTOCOL)]
+    if not kept:
+        del headers[_PROTOCOLS]
+    elif kept != offered:
+        headers[_PROTOCOLS] = ", ".join(kept)
+    return [protocol.removeprefix(_KEY_PROTOCOL) for protocol in offered if protocol.startswith(_KEY_PROTOCOL)]

@@ -1,0 +1,78 @@
+"""A client's key as the config gives it. Only its digest is kept."""
+
+import re
+from datetime import UTC, datetime
+from hashlib import sha256
+from math import inf
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationInfo, field_validator, model_validator
+
+from payload_processor import Parameters, Secret
+
+_SECRET = TypeAdapter(Secret)
+_FORMS = "a key is {sha256: DIGEST}, {env: NAME} or {file: PATH}; `payload-processor key` makes a key and its digest"
+
+
+def digest_of(key: str) -> str:
+    return sha256(key.encode("utf-8", "replace")).hexdigest()
+
+
+def digest_in(file: Path) -> str | None:
+    """None once the file is gone or empty, which revokes its key."""
+    try:
+        return digest_of(Secret(file=file).value)
+    except (OSError, ValueError):
+        return None
+
+
+class Key(Parameters):
+    sha256: str = ""
+    """The key's SHA-256 in hex, as `payload-processor key` prints it."""
+    env: str | None = None
+    """In place of a digest, the environment variable that holds the key."""
+    file: str | None = None
+    """In place of a digest, the file that holds the key. It is read again when it changes."""
+    expires: datetime | None = None
+    """When the key stops working, such as `2027-03-01` or `2027-03-01T09:00:00+01:00`. Without a zone, it is UTC."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _becomes_a_digest(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError(_FORMS)
+        sources = {name: given[name] for name in ("sha256", "env", "file") if name in given}
+        if len(sources) > 1:
+            raise ValueError(f"give only one of {' and '.join(sources)}")
+        if not sources or "sha256" in sources:
+            return given
+        context = info.context or {}
+        secret = _SECRET.validate_python(sources, context=context)
+        file = Path(context.get("directory", "."), given["file"]) if "file" in given else None
+        is_real = file is not None and "secrets" not in context and file.is_file()
+        return {**given, "sha256": digest_of(secret.value), "file": str(file) if is_real else None}
+
+    @field_validator("sha256")
+    @classmethod
+    def _is_a_digest(cls, digest: str) -> str:
+        if not re.fullmatch("[0-9a-f]{64}", digest := digest.strip().lower()):
+            raise ValueError("expected the 64 hex digits of a digest, not the key itself")
+        return digest
+
+    @field_validator("expires", mode="before")
+    @classmethod
+    def _is_no_bare_number(cls, expires: Any) -> Any:
+        if isinstance(expires, int | float):  # 2027 or 20270301 would be read as seconds since 1970
+            raise ValueError("expected a date such as 2027-03-01")
+        return expires
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not self.sha256:
+            raise ValueError(_FORMS)
+        return self
+
+    @property
+    def expires_at(self) -> float:
+        return self.expires.replace(tzinfo=self.expires.tzinfo or UTC).timestamp() if self.expires else inf

@@ -1,0 +1,122 @@
+"""The parameters of `client-keys`, and its file of clients."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from payload_plugins.clients.keys import Key
+from payload_plugins.tokens.claim import MAX_SIZE, MICROS, Unit
+from payload_plugins.tokens.stores import Period
+from payload_processor import ExistingFile, HeaderName, Parameters, Secret
+
+ANYONE_ELSE = "*"
+MAX_NAME_CHARS = 256
+
+
+def _one_is_a_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+class BudgetConfig(Parameters):
+    tokens: int | None = Field(default=None, gt=0, le=MAX_SIZE)
+    """A limit on input and output tokens together."""
+    requests: int | None = Field(default=None, gt=0, le=MAX_SIZE)
+    """A limit on requests to models."""
+    cost: float | None = Field(default=None, ge=1 / MICROS, le=MAX_SIZE // MICROS)
+    """A limit on money, at the `prices` of `token-usage`."""
+    per: Period
+    """The period, such as `1m` or `30d`. It begins with the client's first request."""
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if not self.sizes:
+            raise ValueError("a budget needs tokens, requests or cost")
+        return self
+
+    @property
+    def sizes(self) -> dict[Unit, int]:
+        micros = round((self.cost or 0) * MICROS)
+        sizes: dict[Unit, int | None] = {"tokens": self.tokens, "requests": self.requests, "cost": micros}
+        return {unit: size for unit, size in sizes.items() if size}
+
+
+class ClientConfig(Parameters):
+    name: str = Field(min_length=1, max_length=MAX_NAME_CHARS)
+    """Its name in metrics, records and logs. With `identityHeader`, `*` stands for each name that is not listed."""
+    keys: Annotated[list[Key], BeforeValidator(_one_is_a_list)] = Field(default_factory=list)
+    """Any of these identifies the client, so an old and a new key can overlap."""
+    models: Annotated[list[str], BeforeValidator(_one_is_a_list)] = Field(default_factory=lambda: ["*"])
+    """Globs for the model names that it may ask for."""
+    budgets: Annotated[list[BudgetConfig], BeforeValidator(_one_is_a_list)] = Field(default_factory=list)
+    """A request must fit all of these."""
+
+    @field_validator("name")
+    @classmethod
+    def _is_plain(cls, name: str) -> str:
+        if not name.isprintable() or name != name.strip():
+            raise ValueError("a name has no control characters, and no spaces at its ends")
+        return name
+
+    @field_validator("budgets")
+    @classmethod
+    def _are_distinct(cls, budgets: list[BudgetConfig]) -> list[BudgetConfig]:
+        kinds = [(unit, budget.per) for budget in budgets for unit in budget.sizes]
+        if len(set(kinds)) < len(kinds):
+            raise ValueError("two budgets have the same unit and period; keep one")
+        return budgets
+
+
+def _are_distinct(clients: list[ClientConfig]) -> list[ClientConfig]:
+    for name, times in Counter(client.name for client in clients).most_common(1):
+        if times > 1:
+            raise ValueError(f'two clients are named "{name}"; give one client all of its keys')
+    owners: dict[str, str] = {}
+    for client in clients:
+        for key in client.keys:
+            if key.sha256 in owners:
+                raise ValueError(f'a key of "{client.name}" is already a key of "{owners[key.sha256]}"')
+            owners[key.sha256] = client.name
+    return clients
+
+
+Clients = Annotated[list[ClientConfig], AfterValidator(_are_distinct)]
+
+
+class ClientsFile(Parameters):
+    version: Literal[1] = 1
+    clients: Clients = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_bare(cls, given: Any) -> Any:
+        given = {"clients": given} if given is None or isinstance(given, list) else given
+        # Removing the last client leaves `clients:` with no value, and must still revoke it.
+        return {**given, "clients": given.get("clients") or []} if isinstance(given, dict) else given
+
+
+class ClientKeysParameters(Parameters):
+    clients: Clients | None = None
+    """Who may call the gateway."""
+    clients_file: ExistingFile | None = None
+    """In place of `clients`, a YAML or JSON file that holds them. It is read again when it changes."""
+    key_headers: list[HeaderName] = Field(
+        default_factory=lambda: ["authorization", "x-api-key", "api-key", "x-goog-api-key"], min_length=1
+    )
+    """The headers in which a key may come. All of them are removed from the request."""
+    identity_header: HeaderName | None = None
+    """In place of keys, the header in which Envoy's authentication names the client."""
+    count_usage: bool = True
+    """Whether to count each client's tokens. Without that there are no budgets, and replies need not be read."""
+    redis: Secret | None = None
+    """The URL of a Redis that keeps the budgets' counters for all workers and replicas. Needs the extra `redis`."""
+    reservation_ttl: Period = 30.0
+    """With Redis, how long the reservations of a dead replica last. A live one renews its own."""
+    fail_open: bool = False
+    """Whether requests pass their budgets while Redis is down, instead of getting a 503. Keys are still checked."""
+
+    @model_validator(mode="after")
+    def _has_one_list(self) -> Self:
+        if (self.clients is None) == (self.clients_file is None):
+            raise ValueError("give either clients or clientsFile")
+        return self

@@ -1,0 +1,119 @@
+"""The clients as requests need them: found by one lookup, and followed as their files change."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from payload_plugins.clients.keys import digest_in
+from payload_plugins.clients.parameters import ANYONE_ELSE, ClientConfig, ClientKeysParameters, ClientsFile
+from payload_plugins.model_globs import ModelGlobs
+from payload_plugins.tokens.claim import Budget, account_of
+from payload_processor import PluginContext, WatchedFile
+
+_KEY_FILE_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    """`models` is None if it may use all. Its budgets of the longest period come first: they name the true wait."""
+
+    name: str
+    models: ModelGlobs | None
+    budgets: tuple[Budget, ...]
+    pays: bool  # it has a budget of money
+
+    def named(self, name: str) -> "Client":
+        budgets = tuple(replace(budget, account=account_of(name, budget.unit)) for budget in self.budgets)
+        return replace(self, name=name, budgets=budgets)
+
+
+Grant = tuple[Client, float]  # and when it expires
+
+
+class _Table:
+    def __init__(self, configs: Sequence[ClientConfig]) -> None:
+        globs = cache(ModelGlobs)  # thousands of clients share a few lists
+        self.by_name: dict[str, Client] = {}
+        self.by_digest: dict[str, Grant] = {}
+        self.by_file: dict[Path, Grant] = {}
+        self.from_files: dict[str, Grant] = {}  # by digest
+        for config in configs:
+            budgets = tuple(
+                Budget(unit, size, budget.per, account_of(config.name, unit))
+                for budget in sorted(config.budgets, key=lambda budget: -budget.per)
+                for unit, size in budget.sizes.items()
+            )
+            models = None if "*" in config.models else globs(tuple(config.models))
+            pays = any(budget.unit == "cost" for budget in budgets)
+            client = self.by_name[config.name] = Client(config.name, models, budgets, pays)
+            for key in config.keys:
+                (self.from_files if key.file else self.by_digest)[key.sha256] = grant = (client, key.expires_at)
+                if key.file:
+                    self.by_file[Path(key.file)] = grant
+
+    def read_key_files(self) -> None:
+        found: dict[str, Grant | None] = {}
+        for file, grant in self.by_file.items():
+            if digest := digest_in(file):
+                found[digest] = None if digest in found else grant  # a key of two clients is neither's
+        self.from_files = {digest: grant for digest, grant in found.items() if grant}
+
+
+class Roster:
+    """`check` raises ValueError for clients that cannot be served. A changed file then keeps its last good ones."""
+
+    def __init__(
+        self, parameters: ClientKeysParameters, context: PluginContext, check: Callable[[Sequence[ClientConfig]], None]
+    ) -> None:
+        self._check = check
+        self._file: WatchedFile | None = None
+        self._task: asyncio.Task[None] | None = None
+        if path := parameters.clients_file:
+
+            def apply(text: str) -> None:
+                self._use(context.parse(text, ClientsFile, path).clients)
+
+            self._file = WatchedFile(path, apply, context.logger, in_thread=True)
+        else:
+            self._use(parameters.clients or [])
+
+    def _use(self, configs: Sequence[ClientConfig]) -> None:
+        self._check(configs)
+        self._table = _Table(configs)
+
+    def any(self, holds: Callable[[Client], object]) -> bool:
+        """Whether this is true of some client, or may come to be."""
+        return self._file is not None or any(map(holds, self._table.by_name.values()))
+
+    @property
+    def clients(self) -> list[Client]:
+        return list(self._table.by_name.values())
+
+    def by_digest(self, digest: str) -> Grant | None:
+        table = self._table
+        return table.by_digest.get(digest) or table.from_files.get(digest)
+
+    def by_name(self, name: str) -> Client | None:
+        clients = self._table.by_name
+        return clients.get(name) or (clients[ANYONE_ELSE].named(name) if ANYONE_ELSE in clients else None)
+
+    def start(self) -> None:
+        if self._file:
+            self._file.start()
+        if self._file or self._table.by_file:
+            self._task = asyncio.create_task(self._follow_key_files())
+
+    async def close(self) -> None:
+        if self._file:
+            await self._file.close()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _follow_key_files(self) -> None:
+        while True:
+            await asyncio.sleep(_KEY_FILE_POLL_SECONDS)
+            if self._table.by_file:
+                await asyncio.to_thread(self._table.read_key_files)
