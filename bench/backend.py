@@ -1,4 +1,4 @@
-"""A cheap stand-in for OpenAI's API and TGI's native one, which answers as the prompt's script says.
+"""A cheap stand-in for the APIs of OpenAI, Anthropic, Bedrock and TGI, which answers as the prompt's script says.
 
 python -m bench.backend PORT
 """
@@ -13,10 +13,10 @@ from typing import Any, cast
 import orjson
 import uvloop
 
-from bench.traffic import CHAT, CHECKSUM_HEADER, MODEL, MODEL_HEADER, Script, checksum
+from bench.provider_replies import EVENT_STREAM, anthropic_chunks, anthropic_reply, bedrock_chunks, bedrock_reply
+from bench.traffic import CHAT, CHECKSUM_HEADER, MODEL, MODEL_HEADER, PROMPT_TOKENS, Script, checksum
 
-PROMPT_TOKENS = 200
-_STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n"
 _WHOLE_HEAD = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\nx-prompt-tokens: %d\r\ncontent-length: %d\r\n\r\n"
 
 
@@ -34,14 +34,20 @@ def _tgi_details(script: Script) -> dict[str, Any]:
     return {"finish_reason": "length", "generated_tokens": script.tokens, "seed": 42}
 
 
+def _usage(script: Script) -> dict[str, int]:
+    counts = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": script.tokens}
+    return {**counts, "total_tokens": sum(counts.values())}
+
+
 @lru_cache(16)
 def whole_reply(script: Script, path: str, native: bool = False) -> bytes:
     if native:
         tokens = [_tgi_token(script, index) for index in range(script.tokens)]
         reply = {"generated_text": script.text, "details": {**_tgi_details(script), "prefill": [], "tokens": tokens}}
         return orjson.dumps(reply if path.endswith("/generate") else [reply])
-    counts = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": script.tokens}
-    usage = {**counts, "total_tokens": sum(counts.values())}
+    if path.endswith(("/messages", "/converse")):
+        return anthropic_reply(script) if path.endswith("/messages") else bedrock_reply(script)
+    usage = _usage(script)
     if path == CHAT:
         return _openai(
             "chat.completion", {"message": {"role": "assistant", "content": script.text}}, "length", usage=usage
@@ -49,11 +55,16 @@ def whole_reply(script: Script, path: str, native: bool = False) -> bytes:
     return _openai("text_completion", {"text": script.text}, "length", usage=usage)
 
 
-def stream_chunks(script: Script, path: str, native: bool) -> Iterator[bytes]:
+def stream_chunks(script: Script, path: str, native: bool, with_usage: bool = False) -> Iterator[bytes]:
     """One for each token."""
     for index in range(script.tokens):
         last = index == script.tokens - 1
         reason, end = ("length", b"data: [DONE]\n\n") if last and not native else (None, b"")
+        if end and with_usage:
+            end = b"data: %b\n\n%b" % (
+                _openai("chat.completion.chunk", {}, None, choices=[], usage=_usage(script)),
+                end,
+            )
         if native:
             frame = {"index": index + 1, "token": _tgi_token(script, index), "generated_text": None, "details": None}
             if last:  # a wide reply would not fit in one frame
@@ -151,19 +162,24 @@ class Connection(asyncio.Protocol):
             self._send_whole(200, orjson.dumps({"open": len(since), "blocked": blocked}))
         elif script is None or (promised and (promised, MODEL) != (checksum(body), self._headers.get(MODEL_HEADER))):
             self._send_whole(418, b'{"error": "the request was changed on its way"}')
+        elif path.endswith("/converse-stream"):
+            self._begin_stream(script, bedrock_chunks(script), EVENT_STREAM)
         elif path.endswith("/generate_stream") or b'"stream":true' in body[-2000:].replace(b" ", b""):
-            self._begin_stream(script, stream_chunks(script, path, native))
+            if path.endswith("/messages"):
+                self._begin_stream(script, anthropic_chunks(script))
+            else:
+                self._begin_stream(script, stream_chunks(script, path, native, b"include_usage" in body[-2000:]))
         else:
             self._send_whole(200, whole_reply(script, path, native))
 
     def _send_whole(self, status: int, body: bytes) -> None:
         self._transport.write(_WHOLE_HEAD % (status, PROMPT_TOKENS, len(body)) + body)
 
-    def _begin_stream(self, script: Script, chunks: Iterator[bytes]) -> None:
+    def _begin_stream(self, script: Script, chunks: Iterator[bytes], kind: bytes = b"text/event-stream") -> None:
         self._chunks, self._left, self._gap_ms = chunks, script.tokens, script.gap_ms
         streams = self._streams
         streams.open.add(self)
-        self._send_chunk(_STREAM_HEAD)
+        self._send_chunk(_STREAM_HEAD % kind)
         if not script.crowd:
             self.go_on()
             return

@@ -15,7 +15,7 @@ OURS, OTHERS = "#2f6fde", "#9aa3ad"
 
 def _panel(results: Results, workload: str, with_envoy: bool) -> str:
     names = ("cpu", "envoy_cpu") if with_envoy else ("cpu",)
-    subjects = [subject for subject in results.rounds[workload] if subject != "envoy"]
+    subjects = [subject for subject in results.rounds[workload] if subject not in ("envoy", "release")]
     costs = {subject: median(results.series(workload, subject, *names)) for subject in subjects}
     title = f"{WORKLOADS[workload].title}: CPU{', with Envoy' if with_envoy else ''}"
     parts = [f'<text x="14" y="26" font-weight="600">{title}</text>']

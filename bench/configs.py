@@ -1,8 +1,9 @@
 """The product's config for each kind of work."""
 
+import hashlib
 from typing import Any
 
-from bench.traffic import MODEL_HEADER, TGI_MODEL
+from bench.traffic import CLAUDE, MODEL_HEADER, TGI_MODEL
 
 BACKEND_NAME = "tgi"
 BACKEND_KEY = "stand-in-key"
@@ -12,6 +13,16 @@ CHAINS = {
     "translate": ["translate"],
     "guard": ["deny-content", "redact-pii", "token-usage", "translate"],
 }
+OTHER_CHAINS = {"meter": ["token-usage", "translate"], "scan": ["body-field-to-header", "deny-content", "redact-pii"]}
+CLIENT_KEY = "a-client-key-for-the-benchmark"
+_PROVIDERS: dict[str, dict[str, Any]] = {
+    "openai": {"apiKey": BACKEND_KEY},
+    "anthropic": {"apiKey": BACKEND_KEY},
+    "bedrock": {
+        "model": f"anthropic.{CLAUDE}-20250929-v1:0",
+        "options": {"region": "us-east-1", "accessKeyId": "stand-in", "secretAccessKey": BACKEND_KEY},
+    },
+}
 
 
 def _parameters(backend_url: str) -> dict[str, dict[str, Any]]:
@@ -19,7 +30,7 @@ def _parameters(backend_url: str) -> dict[str, dict[str, Any]]:
     return {
         "body-field-to-header": {"fieldName": "model", "headerName": MODEL_HEADER},
         "translate": {"backends": [{**backend, "apiKey": BACKEND_KEY}]},
-        "deny-content": {"phrases": ["project nightjar", "internal use only", "launch codes"]},
+        "deny-content": {"phrases": ["project nightjar", "for board eyes only", "launch codes"]},
         "redact-pii": {
             "directions": ["request", "response"],
             "restore": True,
@@ -29,9 +40,22 @@ def _parameters(backend_url: str) -> dict[str, dict[str, Any]]:
     }
 
 
-def config_of(chain: str, backend_url: str) -> dict[str, Any]:
-    parameters = _parameters(backend_url)
-    return {"plugins": [{"type": kind, "parameters": parameters[kind]} for kind in CHAINS[chain]]}
+def config_of(chain: str, backend_url: str, extra: str = "") -> dict[str, Any]:
+    """`chain` is a key of CHAINS or OTHER_CHAINS, which `:PROVIDER` may follow. `extra` is `group` or `keys`."""
+    chain, _, provider = chain.partition(":")
+    parameters, kinds = _parameters(backend_url), (CHAINS | OTHER_CHAINS)[chain]
+    if provider:
+        backend = {"name": provider, "provider": provider, "url": backend_url, **_PROVIDERS[provider]}
+        parameters["translate"] = {"backends": [backend]}
+        if extra == "group":
+            group = {"models": [CLAUDE], "backends": [provider], "fallbacks": ["spare"]}
+            spare = {**backend, "name": "spare", "models": []}
+            parameters["translate"] = {"backends": [{**backend, "models": []}, spare], "groups": [group]}
+    if extra == "keys":
+        key = {"sha256": hashlib.sha256(CLIENT_KEY.encode()).hexdigest()}
+        client = {"name": "bench", "keys": [key], "budgets": [{"tokens": 10**12, "per": "1h"}]}
+        parameters["client-keys"], kinds = {"clients": [client]}, ["client-keys", *kinds]
+    return {"plugins": [{"type": kind, "parameters": parameters[kind]} for kind in kinds]}
 
 
 def config_of_all(backend_url: str, revision: int) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Starting processes on loopback, and reading what they cost."""
 
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -63,9 +64,17 @@ class Lab(ExitStack):
 
 
 class Product:
-    """`payload-processor serve`, on ports of its own."""
+    """`payload-processor serve`, on ports of its own. `installed_in` has another version of it than this one."""
 
-    def __init__(self, lab: Lab, config: dict[str, Any], flags: Sequence[str], profile: Path | None = None) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        config: dict[str, Any],
+        flags: Sequence[str],
+        profile: Path | None = None,
+        installed_in: Path | None = None,
+    ) -> None:
+        self._env = {"PYTHONPATH": str(installed_in), "PYTHONSAFEPATH": "1"} if installed_in else {}
         self._lab = lab
         self.config_file = lab.file("config.json", json.dumps(config).encode())
         self.grpc_port, health_port, self.metrics_port = free_port(), free_port(), free_port()
@@ -80,14 +89,14 @@ class Product:
         ]
 
     def start(self) -> Process:
-        self.process = self._lab.start([*self._command, "serve", *self._flags], self.grpc_port)
+        self.process = self._lab.start([*self._command, "serve", *self._flags], self.grpc_port, self._env)
         self.process.wait_for_port(self.metrics_port)
         return self.process
 
     def envoy_config(self, mode: str) -> dict[str, Any]:
         """What the product generates, except that only a request with the model's header gets upstream."""
         command = [*COMMAND, "envoy-config", f"--upstream={self._lab.backend_url}", *self._flags]
-        printed = subprocess.run(command, capture_output=True, text=True, check=False)
+        printed = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | self._env)
         if printed.returncode:
             raise Failure(printed.stderr)
         config: dict[str, Any] = yaml.safe_load(printed.stdout)

@@ -6,10 +6,11 @@ import io
 import re
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
 from typing import cast
 
 from bench.backend import whole_reply
@@ -18,29 +19,44 @@ from bench.traffic import (
     CHAT,
     CHECKSUM_HEADER,
     COMPLETIONS,
+    RESPONSES,
     Script,
     Verdict,
     chat_request,
     checksum,
     completion_request,
     judge,
+    judge_response,
 )
 
 QUIET_SECONDS = 60  # on one connection, after which h2load gives it up
+_numbers = count()
 
 
 @dataclass(frozen=True)
 class Load:
-    """A chat of `chat_bytes` that is only routed, or without that size, a completion that is translated."""
+    """A chat of `chat_bytes` that is only routed, or without that size, a completion that is translated.
+
+    `make` gives another request instead, from the script and a number. With `varies`, each request has a new number.
+    """
 
     script: Script
     requests: int
     connections: int
     stream: bool = False
     chat_bytes: int = 0
+    make: Callable[[Script, int], bytes] | None = None
+    make_path: str = CHAT
+    varies: bool = False
+
+    @property
+    def path(self) -> str:
+        return self.make_path if self.make or self.chat_bytes else COMPLETIONS
 
     @cached_property
     def body(self) -> bytes:
+        if self.make:
+            return self.make(self.script, next(_numbers) if self.varies else 0)
         if self.chat_bytes:
             return chat_request(self.script, self.chat_bytes, stream=self.stream)
         return completion_request(self.script, stream=self.stream)
@@ -57,6 +73,8 @@ async def run_load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> 
     h2load shows only statuses and sizes. That is enough for a routed request, which the backend checks and
     whose reply is fixed. Other replies are recorded on their way to it, and read afterwards.
     """
+    if load.varies and load.requests > 1:  # h2load takes one body
+        return [(await run_load(lab, port, replace(load, requests=1), headers))[0] for _ in range(load.requests)]
     if load.chat_bytes:
         headers = {**headers, CHECKSUM_HEADER: checksum(load.body)}
     if load.chat_bytes and not load.stream:
@@ -68,7 +86,8 @@ async def run_load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> 
         durations, _ = await _h2load(lab, relay_port, load, headers)
     text = load.script.text
     bodies = [body for recording in recordings for body in _bodies(recording)]
-    wrong = [body for body in bodies if judge(text, body, stream=load.stream) is not Verdict.COMPLETE]
+    verdict = judge_response if load.path == RESPONSES else partial(judge, stream=load.stream)
+    wrong = [body for body in bodies if verdict(text, body) is not Verdict.COMPLETE]
     if wrong or len(bodies) != load.requests:
         raise Failure(f"of {load.requests} replies {len(bodies)} came and {len(wrong)} were wrong: {wrong[:1]!r:.2000}")
     return durations
@@ -80,7 +99,7 @@ async def _h2load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> t
         *("h2load", "--h1", f"-n{load.requests}", f"-c{min(load.connections, load.requests)}", f"-N{QUIET_SECONDS}"),
         *(f"--data={body_file}", f"--log-file={log_file}", "--header=content-type: application/json"),
         *(f"--header={name}: {value}" for name, value in headers.items()),
-        f"http://127.0.0.1:{port}{CHAT if load.chat_bytes else COMPLETIONS}",
+        f"http://127.0.0.1:{port}{load.path}",
         stdout=asyncio.subprocess.PIPE,
     )
     try:

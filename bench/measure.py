@@ -1,4 +1,4 @@
-"""Measures the product beside Envoy alone, a Go processor, a bare grpc.aio echo and LiteLLM."""
+"""Measures the product beside its last release, Envoy alone, a Go processor, a bare grpc.aio echo and LiteLLM."""
 
 import argparse
 import asyncio
@@ -11,12 +11,15 @@ from pathlib import Path
 import uvloop
 
 from bench.chart import chart
+from bench.goals import goal_table
 from bench.lab import OUTPUT, Failure, Lab, cpu_seconds, family, forget_peak_memory, memory_bytes
 from bench.load import Load, run_load
+from bench.pinging import pinging
+from bench.prompts import KB
 from bench.report import Results, machine, publish, report
 from bench.subjects import SUBJECTS, TRANSPORTS, Running, Subjects
 from bench.traffic import Script
-from bench.workloads import GROWTHS, KB, WORKLOADS, scaled
+from bench.workloads import GROWTHS, WORKLOADS, scaled
 from tests.support import ROOT
 
 SETTLE_SECONDS = 0.05  # for work that follows the last reply, such as closing streams
@@ -40,7 +43,10 @@ class Bench:
         for number in range(self._options.rounds):
             for subject in reversed(names) if number % 2 else names:
                 load = workload.load_for(subject, scale)
-                figures, durations = await self._run(running[subject], load)
+                if workload.times_blocks:
+                    figures, durations = await self._run_with_pings(running[subject], load)
+                else:
+                    figures, durations = await self._run(running[subject], load)
                 if workload.lone_requests:
                     lone = min(load.requests, max(2, round(workload.lone_requests * scale)))
                     _, durations = await self._run(running[subject], replace(load, requests=lone, connections=1))
@@ -74,6 +80,12 @@ class Bench:
             return self._subjects.start(subject, chain, workload)
         self._litellm = self._litellm or self._subjects.start(subject, chain, workload)
         return self._litellm
+
+    async def _run_with_pings(self, running: Running, load: Load) -> tuple[dict[str, float], list[int]]:
+        assert load.body  # made now, as this process would stand still meanwhile too
+        async with pinging(running.processor_port) as trips:
+            figures, durations = await self._run(running, load)
+        return figures | {"block": max(trips) * 1e6}, durations
 
     async def _run(self, running: Running, load: Load) -> tuple[dict[str, float], list[int]]:
         """CPU is in microseconds for each of the load's units."""
@@ -137,7 +149,8 @@ def main() -> None:
     figures, picture = report(results), chart(results)
     (OUTPUT / "results.json").write_text(json.dumps(vars(results)))
     (OUTPUT / "performance.svg").write_text(picture)
-    print(f"\n{figures}\nThe results, the chart and any profiles are in {OUTPUT.relative_to(ROOT)}.")
+    print(f"\n{figures}\n{goal_table(results)}")
+    print(f"The results, the chart and any profiles are in {OUTPUT.relative_to(ROOT)}.")
     if options.publish:
         publish("bench", figures)
         (ROOT / "docs" / "performance.svg").write_text(picture)

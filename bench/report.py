@@ -1,22 +1,20 @@
-"""Figures and targets, as the Markdown that docs/performance.md holds."""
+"""Figures, as the Markdown that docs/performance.md holds."""
 
 import os
 import platform
 import re
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from bench.subjects import SUBJECTS, TRANSPORTS
-from bench.workloads import GROWTHS, WORKLOADS
+from bench.subjects import RELEASE, SUBJECTS, TRANSPORTS
+from bench.workloads import WORKLOADS
 from tests.support import ROOT
 
 MB = 1e6
-# Less growth than this is the allocator's noise, and no basis for a ratio.
-MIN_GROWTH_BYTES = 1 * MB
 
 
 @dataclass
@@ -32,6 +30,16 @@ class Results:
     def series(self, workload: str, subject: str, *names: str) -> list[float]:
         """The sum of the named figures in each round. Empty if the subject did not run."""
         return [sum(figures[name] for name in names) for figures in self.rounds.get(workload, {}).get(subject, ())]
+
+    def ratios(self, workload: str, subject: str, other: str, name: str = "cpu") -> list[float]:
+        return divided(self.series(workload, subject, name), self.series(workload, other, name))
+
+    def stream_bytes(self, subject: str) -> list[float]:
+        return divided(*(self.series("grow-streams", subject, name) for name in ("large_bytes", "requests")))
+
+
+def divided(above: list[float], below: list[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=True)] if above and below else []
 
 
 def hardware() -> str:
@@ -54,89 +62,93 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
 
 
-def _ratios(above: list[float], below: list[float]) -> list[float]:
-    return [a / b for a, b in zip(above, below, strict=True)] if above and below else []
+def _middle(results: Results, workload: str, subject: str, name: str = "cpu", unit: float = 1) -> str:
+    values = results.series(workload, subject, name)
+    return f"{median(values) / unit:,.0f}" if any(values) else ""
 
 
-def targets(results: Results) -> Iterator[tuple[str, list[float], float, str]]:
-    """Each target's name, its value in each round, its limit and its unit."""
-
-    def cpu(workload: str, subject: str) -> list[float]:
-        return results.series(workload, subject, "cpu")
-
-    for name, workload, subject, other, limit in (
-        ("direct, CPU per 1 KB routed request", "route-1k", "direct", "go", 1.5),
-        ("the same in the shipped mode", "route-1k", "direct-shipped", "go", 1.0),
-        ("direct, CPU per 256 KB routed request", "route-256k", "direct", "go", 0.5),
-        ("direct, CPU per translated chunk", "stream-translate", "direct", "go", 1.0),
-        ("grpcio, CPU per 1 KB routed request", "route-1k", "grpcio", "echo", 1.25),
-    ):
-        yield name, _ratios(cpu(workload, subject), cpu(workload, other)), limit, "× Go" if other == "go" else "× echo"
-    guarded = _ratios(cpu("stream-guard", "direct"), cpu("stream-translate", "direct"))
-    yield "direct, CPU per translated chunk with guards", guarded, 2.0, "× translation alone"
-    for transport in TRANSPORTS:
-        for unit, workload, limit in (("request", "translate-1k", 1 / 15), ("chunk", "stream-translate", 1 / 5)):
-            ratios = _ratios(results.series(workload, transport, "cpu", "envoy_cpu"), cpu(workload, "litellm"))
-            yield f"Envoy plus {transport}, CPU per translated {unit}", ratios, limit, "× LiteLLM"
-    for transport in TRANSPORTS:
-        idle = [size / MB for name in WORKLOADS for size in results.series(name, transport, "idle_bytes")]
-        yield f"{transport}, memory of an idle worker", [max(idle)] if idle else [], 80, "MB"
-        each = _ratios(*(results.series("grow-streams", transport, name) for name in ("large_bytes", "requests")))
-        yield f"{transport}, memory per open stream", [size / 1000 for size in each], 50, "KB"
-    for transport in TRANSPORTS:
-        for name, growth in GROWTHS.items():
-            for measure, figure, least in (("CPU", "cpu", 0), ("memory", "bytes", MIN_GROWTH_BYTES)):
-                large, small = (
-                    [max(least, value) for value in results.series(name, transport, f"{size}_{figure}")]
-                    for size in ("large", "small")
-                )
-                yield f"{transport}, {measure} at ten times the {growth.title}", _ratios(large, small), 12, "×"
-
-
-def _target_table(results: Results) -> str:
+def _cost_table(results: Results) -> str:
     rows = []
-    for name, values, limit, unit in targets(results):
-        if values:
-            spread = f"{min(values):.3g} to {max(values):.3g}" if len(values) > 1 else ""
-            verdict = "met" if median(values) <= limit else "**missed**"
-            rows.append([name, f"{limit:.3g} {unit}", f"{median(values):.3g}", spread, verdict])
-    return table(["Measure", "At most", "Median", "Range", "Result"], rows)
-
-
-def _workload_table(results: Results, workload: str) -> str:
-    def middle(subject: str, name: str, unit: float = 1) -> str:
-        value = median(results.series(workload, subject, name)) / unit
-        return f"{value:,.0f}" if value else ""
-
-    def added(subject: str, name: str) -> str:
-        alone = results.series(workload if "envoy" in results.rounds[workload] else "stream-translate", "envoy", name)
-        if subject == "envoy" or not alone:
-            return ""
-        return (
-            f"{median(a - b for a, b in zip(results.series(workload, subject, name), alone, strict=True)) / 1000:.2f}"
-        )
-
-    rows = [
-        [
-            SUBJECTS[subject],
-            *(middle(subject, name) for name in ("cpu", "envoy_cpu")),
-            *(added(subject, name) for name in ("p50", "p99")),
-            *(middle(subject, name, MB) for name in ("idle_bytes", "peak_bytes")),
-        ]
-        for subject in results.rounds[workload]
-    ]
-    head = ["Subject", "Its CPU, µs", "Envoy's CPU, µs", "Added p50, ms", "Added p99, ms", "Idle, MB", "Peak, MB"]
+    for name, workload in WORKLOADS.items():
+        if (cpu := results.series(name, "direct", "cpu")) and not workload.times_blocks:
+            costs = [_middle(results, name, subject) for subject in ("direct", "grpcio", "release")]
+            rate = float(f"{1e6 / median(cpu):.2g}")
+            rows.append([workload.title, *costs, _middle(results, name, "direct", "envoy_cpu"), f"{rate:,g}"])
+    head = ["Work", "`direct`, µs", "grpcio, µs", f"`direct` in {RELEASE}, µs", "Envoy, µs", "A second on one core"]
     return table(head, rows)
 
 
-def report(results: Results) -> str:
-    sections = [f"{results.machine}\n", f"### Targets\n\n{_target_table(results)}"]
-    sections += [
-        f"### {workload.title}\n\n{_workload_table(results, name)}"
-        for name, workload in WORKLOADS.items()
-        if name in results.rounds
+def _peer_table(results: Results) -> str:
+    subjects = ("direct", "direct-shipped", "go", "echo", "litellm")
+    rows = [
+        [WORKLOADS[name].title, *(_middle(results, name, subject) for subject in subjects)]
+        for name in WORKLOADS
+        if results.series(name, "go", "cpu")
     ]
-    return "\n".join(sections)
+    return table(["CPU, µs", *(SUBJECTS[subject] for subject in subjects)], rows)
+
+
+def _extra_table(results: Results) -> str:
+    return table(
+        [WORKLOADS["anthropic-1k"].title, "CPU, times that without it"],
+        [
+            [SUBJECTS[subject], f"{median(values):.2f}"]
+            for subject in ("direct-group", "direct-keys")
+            if (values := results.ratios("anthropic-1k", subject, "direct"))
+        ],
+    )
+
+
+def _latency_table(results: Results) -> str:
+    def added(workload: str, subject: str) -> str:
+        with_it, alone = (results.series(workload, one, "p50") for one in (subject, "envoy"))
+        return f"{(median(with_it) - median(alone)) / 1000:.1f}" if with_it and alone else ""
+
+    subjects = ("direct", "grpcio", "go", "litellm")
+    timed = [name for name in results.rounds if name in WORKLOADS and WORKLOADS[name].lone_requests]
+    rows = [[WORKLOADS[name].title, *(added(name, subject) for subject in subjects)] for name in timed]
+    return table(["Added to the median, ms", *(SUBJECTS[subject] for subject in subjects)], rows)
+
+
+def _block_table(results: Results) -> str:
+    rows = [
+        [workload.title, *(_middle(results, name, subject, "block", 1000) for subject in ("direct", "release"))]
+        for name, workload in WORKLOADS.items()
+        if workload.times_blocks and name in results.rounds
+    ]
+    return table(["Other streams wait at most, ms", "`direct`", f"`direct` in {RELEASE}"], rows)
+
+
+def _memory_table(results: Results) -> str:
+    def each_stream(subject: str) -> str:
+        sizes = results.stream_bytes(subject)
+        return f"{median(sizes) / 1000:.0f}" if sizes else ""
+
+    subjects = (*TRANSPORTS, "go", "litellm")
+    rows = [
+        ["Idle, MB", *(_middle(results, "translate-1k", subject, "idle_bytes", MB) for subject in subjects)],
+        ["Each open stream with guards, KB", *map(each_stream, subjects)],
+    ]
+    rows += [
+        [f"{workload.title}: peak, MB", *(_middle(results, name, subject, "peak_bytes", MB) for subject in subjects)]
+        for name, workload in WORKLOADS.items()
+        if workload.times_blocks and name in results.rounds
+    ]
+    return table(["Memory of a worker", *(SUBJECTS[subject] for subject in subjects)], rows)
+
+
+def report(results: Results) -> str:
+    sections = {
+        "CPU": [_cost_table, _extra_table],
+        "Beside Go and LiteLLM": [_peer_table],
+        "Latency": [_latency_table, _block_table],
+        "Memory": [_memory_table],
+    }
+    pieces = [f"{results.machine}\n"]
+    for title, makers in sections.items():
+        if filled := [text for make in makers if (text := make(results)).count("\n") > 2]:
+            pieces += [f"### {title}\n", *filled]
+    return "\n".join(pieces)
 
 
 def publish(section: str, text: str) -> None:

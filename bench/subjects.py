@@ -1,23 +1,26 @@
 """What is measured, each behind an Envoy of its own except LiteLLM."""
 
-import copy
 import json
 import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench.configs import BACKEND_KEY, BACKEND_NAME, config_of
+from bench.configs import BACKEND_KEY, BACKEND_NAME, CLIENT_KEY, config_of
 from bench.lab import OUTPUT, Failure, Lab, Product, memory_bytes, processor_endpoints
 from bench.traffic import MODEL, MODEL_HEADER, TGI_MODEL
 from tests.support import ROOT, free_port
 from tests.support.gateway import Process, connection_manager
 
 TRANSPORTS = ("grpcio", "direct")
+RELEASE = "d3621d3"
 SUBJECTS = {
     "envoy": "Envoy alone",
     "go": "Go baseline",
     "direct": "direct",
+    "release": f"direct, release {RELEASE}",
     "direct-shipped": "direct, shipped mode",
+    "direct-group": "direct, with a group",
+    "direct-keys": "direct, with `client-keys`",
     "echo": "bare grpc.aio echo",
     "grpcio": "grpcio",
     "grpcio-shipped": "grpcio, shipped mode",
@@ -41,6 +44,7 @@ class Running:
     processor: Process | None
     envoy: Process | None
     headers: dict[str, str] = field(default_factory=dict)
+    processor_port: int = 0
 
     def __post_init__(self) -> None:
         self.idle_bytes = memory_bytes(self.processor)
@@ -59,17 +63,21 @@ class Subjects:
     def __init__(self, lab: Lab, *, profile: bool) -> None:
         self._lab = lab
         self._profile = profile
-        self._envoy_configs: dict[tuple[str, str], dict[str, Any]] = {}
 
     def start(self, subject: str, chain: str, workload: str) -> Running:
         if subject == "litellm":
             return self._start_litellm()
-        kind, _, mode = subject.partition("-")
-        config, port = self._envoy_config(chain, mode or "full-duplex"), free_port()
+        kind, _, extra = subject.partition("-")
+        product = Product(
+            self._lab,
+            config_of(chain, self._lab.backend_url, extra),
+            [f"--transport={kind if kind in TRANSPORTS else 'direct'}"],
+            OUTPUT / f"{workload}.{subject}.prof" if self._profile else None,
+            _built(OUTPUT / f"release-{RELEASE}") if kind == "release" else None,
+        )
+        config, port = product.envoy_config("shipped" if extra == "shipped" else "full-duplex"), free_port()
         processor = None
-        if kind in TRANSPORTS:
-            profile = OUTPUT / f"{workload}.{subject}.prof" if self._profile else None
-            product = Product(self._lab, config_of(chain, self._lab.backend_url), [f"--transport={kind}"], profile)
+        if kind in (*TRANSPORTS, "release"):
             processor, port = product.start(), product.grpc_port
         elif kind == "go":
             backend = "" if chain == "route" else BACKEND_NAME
@@ -80,15 +88,12 @@ class Subjects:
             manager = connection_manager(config)
             manager["http_filters"] = manager["http_filters"][-1:]
         processor_endpoints(config)[0]["endpoint"]["address"]["socket_address"]["port_value"] = port
-        envoy, port = self._lab.start_envoy(config)
+        envoy, envoy_port = self._lab.start_envoy(config)
         # These two read no body, so the client has to name the route for them.
-        return Running(port, processor, envoy, {MODEL_HEADER: MODEL} if kind in ("envoy", "echo") else {})
-
-    def _envoy_config(self, chain: str, mode: str) -> dict[str, Any]:
-        if (chain, mode) not in self._envoy_configs:
-            product = Product(self._lab, config_of(chain, self._lab.backend_url), [])
-            self._envoy_configs[chain, mode] = product.envoy_config(mode)
-        return copy.deepcopy(self._envoy_configs[chain, mode])
+        headers = {MODEL_HEADER: MODEL} if kind in ("envoy", "echo") else {}
+        if extra == "keys":
+            headers["authorization"] = f"Bearer {CLIENT_KEY}"
+        return Running(envoy_port, processor, envoy, headers, port)
 
     def _start_litellm(self) -> Running:
         # Its huggingface provider only passes chat on. This one translates the same native format as we do.

@@ -1,9 +1,10 @@
 BASELINE := .tools/bench/baseline
 LITELLM := .venv-litellm
+RELEASE := .tools/bench/release-d3621d3
 
 .PHONY: bench soak h2load
 
-bench: $(VENV)/.installed-dev h2load $(BASELINE) $(LITELLM)/.installed  ## Cost beside Go and LiteLLM; ARGS=--help for options
+bench: $(VENV)/.installed-dev h2load $(BASELINE) $(RELEASE) $(LITELLM)/.installed  ## Cost beside the release, Go and LiteLLM; ARGS=--help for options
 	$(BIN)/python -m bench.measure $(ARGS)
 
 soak: $(VENV)/.installed-dev h2load  ## Load and faults on both transports, with replies checked
@@ -15,6 +16,11 @@ h2load:
 $(BASELINE): $(wildcard bench/baseline/*.go bench/baseline/go.*)
 	@command -v go >/dev/null || { echo "Go is needed, to build the baseline"; exit 1; }
 	go build -C bench/baseline -o $(abspath $@) .
+
+# Only the package, so that it runs on the same Python and the same libraries.
+.tools/bench/release-%: | $(VENV)/.installed-dev
+	@source=$$(mktemp -d) && trap 'rm -rf "$$source"' EXIT && git archive $* | tar -x -C "$$source" && \
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $@ "$$source"
 
 $(LITELLM)/.installed: bench/litellm-requirements.txt
 	$(PYTHON) -m venv $(LITELLM)

@@ -13,15 +13,17 @@ import orjson
 
 MODEL = "stand-in"
 TGI_MODEL = "stand-in-tgi"
+CLAUDE = "claude-sonnet-4-5"
+PROMPT_TOKENS = 200
 MODEL_HEADER = "x-gateway-model-name"
 CHECKSUM_HEADER = "x-body-crc32"
-CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 
-_PROSE = (
+PROSE = (
     'The harbour pilot said, "Wait for the tide." By 6 the café had opened, and 12 boats lay at the quay.\n'
     "Nobody there could remember a calmer morning, or a longer queue for bread and coffee. "
 )
-_WORDS = re.findall(r"\s?\w+|[^\w ]", _PROSE)
+_WORDS = re.findall(r"\s?\w+|[^\w ]", PROSE)
 _SCRIPT = re.compile(rb"\[script ([a-z]+) tokens=(\d+) gap=(\d+) crowd=(\d+) width=(\d+)\]")
 
 
@@ -55,17 +57,17 @@ def tag_of(number: int) -> str:
     return "tag" + "".join(chr(ord("a") + int(digit)) for digit in str(number))
 
 
-def chat_request(script: Script, size: int, *, stream: bool) -> bytes:
+def chat_request(script: Script, size: int, *, stream: bool, model: str = MODEL) -> bytes:
     """A conversation of about `size` bytes."""
-    turn = {"role": "user", "content": _PROSE * 2}
+    turn = {"role": "user", "content": PROSE * 2}
     turns = [turn, {**turn, "role": "assistant"}] * max(1, size // (2 * len(orjson.dumps(turn)) + 2))
-    messages = [{"role": "system", "content": str(script)}, *turns]
-    return orjson.dumps({"model": MODEL, "messages": messages, "max_tokens": script.tokens, "stream": stream})
+    messages = [{"role": "system", "content": str(script)}, *turns, {**turn, "content": "Go on."}]
+    return orjson.dumps({"model": model, "messages": messages, "max_tokens": script.tokens, "stream": stream})
 
 
 def completion_request(script: Script, *, stream: bool) -> bytes:
     """About 1 KB, with an address for `redact-pii` to replace."""
-    prompt = f"{script} {_PROSE * 4}Write to pilot@example.com about it."
+    prompt = f"{script} {PROSE * 4}Write to pilot@example.com about it."
     fields = {"max_tokens": script.tokens, "temperature": 0.7, "top_p": 0.9, "stream": stream}
     return orjson.dumps({"model": TGI_MODEL, "prompt": prompt, **fields})
 
@@ -94,6 +96,17 @@ def judge(expected: str, body: bytes, *, stream: bool, aborted: bool = False) ->
         return Verdict.FAILED if expected.startswith(text) else Verdict.WRONG
     reasons = [choice["finish_reason"] for choice in choices if choice.get("finish_reason")]
     return Verdict.COMPLETE if done and not partial and text == expected and reasons == ["length"] else Verdict.WRONG
+
+
+def judge_response(expected: str, body: bytes) -> Verdict:
+    """The same for a whole reply in the Responses API."""
+    try:
+        reply = orjson.loads(body)
+        text = "".join(part["text"] for item in reply["output"] for part in item["content"])
+        is_right = text == expected and reply["incomplete_details"] == {"reason": "max_output_tokens"}
+    except (ValueError, LookupError, TypeError):
+        is_right = False
+    return Verdict.COMPLETE if is_right else Verdict.WRONG
 
 
 def _text_of(choice: dict[str, Any]) -> str:

@@ -5,11 +5,14 @@ from xml.etree import ElementTree
 
 import pytest
 
+from bench import prompts
 from bench.backend import stream_chunks, whole_reply
 from bench.chart import chart
 from bench.configs import CHAINS, config_of, config_of_all
+from bench.goals import goal_table
 from bench.report import Results, report
-from bench.traffic import CHAT, COMPLETIONS, Script, Verdict, chat_request, completion_request, judge
+from bench.traffic import CHAT, COMPLETIONS, Script, Verdict, chat_request, completion_request, judge, judge_response
+from payload_processor.testing import BackendReply
 
 SCRIPT = Script(tokens=12)
 CHUNKS = list(stream_chunks(SCRIPT, COMPLETIONS, native=False))
@@ -48,6 +51,21 @@ def test_requests_have_the_size_that_they_are_named_for(size):
     assert len(chat_request(SCRIPT, size, stream=False)) == pytest.approx(size, rel=0.1)
 
 
+def test_an_agents_request_has_its_size_and_its_reply_is_judged(harness):
+    body = prompts.agent_request(SCRIPT, 0)
+    assert len(body) == pytest.approx(50 * 1024, rel=0.1)
+    reply = BackendReply(whole_reply(SCRIPT, "/v1/messages"))
+    result = harness(config_of("meter:anthropic", "http://127.0.0.1:1")).send(body, reply, path="/v1/responses")
+    assert judge_response(SCRIPT.text, b"".join(result.pieces)) is Verdict.COMPLETE
+    assert judge_response(SCRIPT.text + ".", b"".join(result.pieces)) is Verdict.WRONG
+
+
+@pytest.mark.parametrize("lines", ["prose", "code", "base64_text", "access_log", "spaced_digits"])
+def test_a_text_for_first_sight_differs_each_time(lines):
+    first, second = (prompts.text_of(getattr(prompts, lines), 8192, number) for number in (1, 2))
+    assert len(first) == 8192 and first[:2048] not in second
+
+
 def test_the_configs_load_and_the_script_survives_them(harness):
     url = "http://127.0.0.1:1"
     for config in (*(config_of(chain, url) for chain in CHAINS), config_of_all(url, 1)):
@@ -60,11 +78,12 @@ def test_the_configs_load_and_the_script_survives_them(harness):
 def test_a_target_is_the_median_of_each_rounds_ratio():
     results = Results("a machine")
     rest = {"envoy_cpu": 1, "p50": 1, "p99": 1, "idle_bytes": 1, "peak_bytes": 1}
-    for subject, costs in {"go": (100, 200, 400), "direct": (160, 100, 800), "direct-shipped": (50, 50, 800)}.items():
+    for subject, costs in {"release": (100, 200, 400), "direct": (160, 100, 800), "go": (50, 50, 800)}.items():
         for cost in costs:
             results.add("route-1k", subject, {"cpu": cost, **rest})
-    text = report(results)
-    assert "| direct, CPU per 1 KB routed request | 1.5 × Go | 1.6 | 0.5 to 2 | **missed** |" in text
-    assert "| the same in the shipped mode | 1 × Go | 0.5 | 0.25 to 2 | met |" in text
+            results.add("route-256k", subject, {"cpu": 100, **rest})
+    assert "| route-1k, cpu | 1.05 × the release | 1.6 | 0.5 to 2 | **missed** |" in goal_table(results)
+    assert "| route-256k, cpu | 1.05 × the release | 1 | 1 to 1 | met |" in goal_table(results)
+    assert "| Routing a 1 KB request | 160 |  | 200 | 1 | 6,200 |" in report(results)
     labels = [node.text for node in ElementTree.fromstring(chart(results)).iterfind(".//{*}text")]
-    assert labels[1:] == ["direct, shipped mode", "50 µs", "direct", "160 µs", "Go baseline", "200 µs"]
+    assert labels[1:5] == ["Go baseline", "50 µs", "direct", "160 µs"]

@@ -1,0 +1,56 @@
+"""The costs that the product aims to stay within. `make bench` prints how each came out."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from bench.report import MB, Results, divided, table
+from bench.subjects import SUBJECTS, TRANSPORTS
+from bench.workloads import GROWTHS, WORKLOADS
+
+# Less growth than this is the allocator's noise, and no basis for a ratio.
+MIN_GROWTH_BYTES = 1 * MB
+_OF_THE_RELEASE = {
+    0.7: ("anthropic-1k", "bedrock-1k", "translate-1k"),
+    0.5: ("anthropic-256k", "bedrock-256k", "block-conversation", "block-image"),
+    0.75: ("anthropic-chunk", "bedrock-chunk", "openai-chunk"),
+    0.65: ("guarded-chunk", "stream-guard"),
+    1.05: ("route-1k", "route-256k"),
+    0.35: ("scan-prose", "scan-code"),
+    0.2: ("scan-base64", "scan-log", "scan-digits", "scan-next-turn"),
+}
+
+
+def goals(results: Results) -> Iterator[tuple[str, list[float], float, str]]:
+    """Each goal's name, its value in each round, its limit and its unit."""
+    for limit, names in _OF_THE_RELEASE.items():
+        for name in names:
+            figure = "block" if WORKLOADS[name].times_blocks else "cpu"
+            yield f"{name}, {figure}", results.ratios(name, "direct", "release", figure), limit, "× the release"
+    for subject in ("direct-group", "direct-keys"):
+        yield f"{SUBJECTS[subject]}, cpu", results.ratios("anthropic-1k", subject, "direct"), 1.15, "× without"
+    for transport in TRANSPORTS:
+        idle = [size / MB for name in WORKLOADS for size in results.series(name, transport, "idle_bytes")]
+        yield f"{transport}, memory of an idle worker", [max(idle)] if idle else [], 80, "MB"
+        yield (
+            f"{transport}, memory per open stream",
+            [size / 1000 for size in results.stream_bytes(transport)],
+            50,
+            "KB",
+        )
+        for name, growth in GROWTHS.items():
+            for measure, figure, least in (("CPU", "cpu", 0), ("memory", "bytes", MIN_GROWTH_BYTES)):
+                large, small = (
+                    [max(least, value) for value in results.series(name, transport, f"{size}_{figure}")]
+                    for size in ("large", "small")
+                )
+                yield f"{transport}, {measure} at ten times the {growth.title}", divided(large, small), 12, "×"
+
+
+def goal_table(results: Results) -> str:
+    rows = []
+    for name, values, limit, unit in goals(results):
+        if values:
+            spread = f"{min(values):.3g} to {max(values):.3g}" if len(values) > 1 else ""
+            verdict = "met" if median(values) <= limit else "**missed**"
+            rows.append([name, f"{limit:.3g} {unit}", f"{median(values):.3g}", spread, verdict])
+    return table(["Measure", "At most", "Median", "Range", "Result"], rows)
