@@ -288,7 +288,7 @@ def test_everything_that_an_anthropic_request_can_carry(from_anthropic):
     )
     assert_typed(body, CompletionCreateParams)
     function = {"name": "f", "arguments": f'{{"n":{2**70}}}'}
-    assert not lost
+    assert lost == {"messages.call_signature"}
     assert body == {
         "model": "gpt",
         "max_tokens": 9,
@@ -343,7 +343,7 @@ def saying(*blocks, role="user"):
         ({"system": 1}, "system must be"),
         (saying({"type": "text"}), "messages[0].content[0].text is required"),
         (saying({"type": "tool_use", "id": "a", "name": "f"}), 'cannot have the type "tool_use"'),
-        (saying({"type": "server_tool_use"}, role="assistant"), 'cannot take content of the type "server_tool_use"'),
+        (saying({"type": "container_upload"}), 'cannot take content of the type "container_upload"'),
         (saying({"type": "image", "source": {"type": "file", "file_id": "f"}}), "send the bytes"),
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "Anthropic's own tools"),
         ({"tool_choice": {"type": "any"}}, "needs tools"),
@@ -360,7 +360,7 @@ def test_a_bad_anthropic_request_is_a_400_that_names_the_cause(gateway, fields, 
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"messages": [{"role": "system", "content": "x"}]}, "not empty"),
+        ({"messages": [{"role": "user", "content": " "}]}, "not empty"),
         (saying({"type": "input_audio", "input_audio": {"format": "wav", "data": "aQ=="}}), "cannot take audio"),
         (saying({"type": "file", "file": {"file_data": "data:application/zip;base64,aQ=="}}), "send PDF or text"),
     ],

@@ -62,20 +62,20 @@ def test_a_request_with_everything(bedrock):
     request["messages"][:0] = [{"role": "system", "content": "Be brief."}, {"role": "assistant", "content": "Hi"}]
     source = {"source": {"bytes": "aGk="}}
     documents = [{"document": {"format": "pdf", "name": name, **source}} for name in ("a pdf", "a pdf [2]")]
-    definition = {"name": "r", "schema": json.dumps(SCHEMA, separators=(",", ":"))}
+    definition = {"name": "r", "schema": json.dumps(SCHEMA | {"additionalProperties": False}, separators=(",", ":"))}
     expected = {
         "system": [{"text": "Be brief."}],
         "messages": [
             {"role": "user", "content": [{"text": "."}]},
             {"role": "assistant", "content": [HI]},
-            {"role": "user", "content": [{"image": {"format": "jpeg", **source}}, *documents]},
+            {"role": "user", "content": [{"image": {"format": "jpeg", **source}}, *documents, {"text": "."}]},
         ],
         "toolConfig": {"tools": [SPEC], "toolChoice": {"any": {}}},
         "inferenceConfig": {"maxTokens": 7, "temperature": 1, "stopSequences": ["END"]},
         "additionalModelRequestFields": {"top_k": 4},
         "outputConfig": {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": definition}}},
     }
-    assert sent(bedrock, request) == (expected, {"seed", "top_p"})
+    assert sent(bedrock, request) == (expected, {"seed", "top_p", "messages.first_turn", "messages.lone_document"})
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from tests.translate.wires import IMAGE, JSON_SCHEMA, NAMED_CHOICE, PNG, SCHEMA,
 
 # Some providers go by the model's name, so each has a typical one. The page lists them.
 MODELS = {
-    "openai": "gpt-5",
-    "azure": "gpt-5",
+    "openai": "llama",
+    "azure": "my-deployment",
     "anthropic": "claude-sonnet-4-5",
     "gemini": "gemini-2.5-flash",
     "vertex": "gemini-2.5-flash",
@@ -76,7 +76,7 @@ FEATURES = {
     ),
     "JSON schema output": (
         {"response_format": JSON_SCHEMA},
-        {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
+        {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA | {"additionalProperties": False}}}},
     ),
     "JSON without a schema": ({"response_format": {"type": "json_object"}}, None),
     "Stop sequences": ({"stop": ["END"]}, {"stop_sequences": ["END"]}),

@@ -162,7 +162,6 @@ def test_stored_media_needs_the_option(harness, gemini, url):
 @pytest.mark.parametrize(
     ("body", "path", "words"),
     [
-        (history(OLD, ("a", "f"), results=[("z", "")]), "/v1/chat/completions", '"z" answers no call'),
         (chat(""), "/v1/chat/completions", "not empty"),
         (chat(model="a/../b"), "/v1/chat/completions", "cannot be used in a path"),
         ({"model": OLD, "prompt": "Hi"}, "/v1/completions", "cannot take"),

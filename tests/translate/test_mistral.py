@@ -67,9 +67,10 @@ def test_ids_and_roles_follow_mistrals_rules(ask):
         {"role": "user", "content": "And?"},
     ]
     sent = ask(chat(messages=messages)).upstream.body["messages"]
-    assert [one["role"] for one in sent] == ["system", "user", "assistant", "tool", "tool", "tool", "assistant", "user"]
-    new_ids = [one["id"] for one in sent[2]["tool_calls"]]
-    assert new_ids == [one["tool_call_id"] for one in sent[3:6]]
+    assert [one["role"] for one in sent] == ["user", "assistant", "tool", "tool", "tool", "assistant", "user"]
+    assert [part["text"] for part in sent[-1]["content"]] == ["Be brief.", "And?"]
+    new_ids = [one["id"] for one in sent[1]["tool_calls"]]
+    assert new_ids == [one["tool_call_id"] for one in sent[2:5]]
     assert len({id for id in new_ids if re.fullmatch("[a-zA-Z0-9]{9}", id)}) == 3
     assert new_ids[2] == ids[2]
 

@@ -174,7 +174,7 @@ def test_recording(clients, backend, entry, provider, kind, piece_bytes):
         with pytest.raises(client.status_error) as raised:
             client.ask(*request)
         assert raised.value.status_code == expected_status(entry, raw)
-        message = raised.value.response.json()["error"]["message"]
+        message = raised.value.response.json()["error"]["message"].removeprefix("prompt is too long: ")
         assert len(message) > 10
         assert json.dumps(message, ensure_ascii=False)[1:-1][:30] in raw.decode()
         return

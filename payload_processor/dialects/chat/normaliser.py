@@ -5,7 +5,7 @@ from typing import Any
 
 from payload_processor.api.frames import UNPARSED, Frame
 from payload_processor.api.jsoncodec import dump_json
-from payload_processor.decoding.errors import StreamError, stray_error
+from payload_processor.decoding.errors import Phase, StreamError, Violation, stray_error
 from payload_processor.decoding.framing import is_done
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.usage import read_usage
@@ -84,6 +84,13 @@ class _ChoicesNormaliser(Normaliser):
         elif not usage:
             self.opaque()
 
+    def on_end(self) -> None:
+        if self.finished and not self.completed:
+            message = "The backend's stream ended before the reply was complete."
+            error = StreamError(Violation.ENDED_BEFORE_COMPLETION, Phase.NORMALISING, message)
+            error.hint = "only [DONE] was missing; if this server never sends it, set options.requireDone to false"
+            raise error
+
     def finish_reason(self, reason: str) -> str:
         """The provider's reason in OpenAI's words. Override to map it, or to raise for one that is an error."""
         return reason
@@ -117,7 +124,7 @@ class ChatNormaliser(_ChoicesNormaliser):
         if len(delta) > 1 or content is None:
             self.text(delta.get("refusal"), REFUSAL_PART, index)
             for call in delta.get("tool_calls") or ():
-                self._on_call(call, index)
+                self.on_call(call, index)
             if legacy := delta.get("function_call"):
                 self.tool_call(legacy.get("arguments"), LEGACY_FUNCTION_PART, index, name=legacy.get("name"))
 
@@ -128,7 +135,7 @@ class ChatNormaliser(_ChoicesNormaliser):
                 self.reasoning(thought.get("text"), 0, index)
             self.text(item.get("text"), 0, index)
 
-    def _on_call(self, call: dict[str, Any], index: int) -> None:
+    def on_call(self, call: dict[str, Any], index: int) -> None:
         function = call.get("function") or call.get("custom") or {}
         id, name = call.get("id"), function.get("name")
         part = call.get("index")

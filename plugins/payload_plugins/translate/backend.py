@@ -8,6 +8,8 @@ from payload_plugins.model_globs import ModelGlobs
 from payload_plugins.translate.config import BACKEND_HEADER, BackendConfig
 from payload_plugins.translate.counting import CountTranslation, estimated_answer
 from payload_plugins.translate.endpoints import COUNTED_API, PATHS, Api, may_climb
+from payload_plugins.translate.fitting import fit
+from payload_plugins.translate.fitting.passed import NOTHING, fit_passed
 from payload_plugins.translate.formats import FORMATS
 from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
 from payload_plugins.translate.provider import Call, Outgoing, provider_for
@@ -78,10 +80,11 @@ class Backend:
         removed = self._settings.apply(api, body)
         headers = request.headers.copy()
         client_key = self.remove_credentials(headers)
-        neutral, raw = None, None
+        neutral, raw, mended = None, None, NOTHING
         if api is Api.OTHER or self.provider.passes_through(api, model, body):
+            mended = fit_passed(api, model, body, self.provider)
             call = self.provider.pass_through(api, PATHS.get(api) or quote(plain_path(request.path)), body, headers)
-            dropped, query = call.dropped, _client_query(request)
+            dropped, query = [*dict.fromkeys((*mended.dropped, *call.dropped))], _client_query(request)
             raw = self._passed_bytes(request, call.body)
         else:
             neutral = self._read(COUNTED_API.get(api, api), model, body, request)
@@ -100,6 +103,7 @@ class Backend:
             del headers["content-encoding"]
         kind = CountTranslation if api in COUNTED_API else BackendTranslation
         translation = kind(self.provider, request, api, model, neutral, headers, raw, report)
+        translation.client_names = neutral.client_names if isinstance(neutral, ChatRequest) else mended.client_names
         if client_key:
             translation.has_clients_key = True
             self.provider.put_key(headers, client_key)
@@ -130,6 +134,8 @@ class Backend:
         neutral.api, neutral.model = api, model
         if isinstance(neutral, ChatRequest):
             self._settings.complete(neutral)
+            neutral.rules = self.provider.model_table.rules(model)
+            fit(neutral, self.provider.signers(model))
         return neutral
 
     def _translate(self, request: Request) -> Call:

@@ -10,9 +10,11 @@ from functools import cache
 from typing import Any, Literal, cast
 
 from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.models.rules import ModelRules
 from payload_processor import Reject, load_json
 
 Json = dict[str, Any]
+_NO_RULES = ModelRules()
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 32768, "max": 32768}
 
 
@@ -29,6 +31,7 @@ def untranslatable(what: str) -> Reject:
 @dataclass(slots=True)
 class Cacheable:
     cache: Json | None = field(default=None, kw_only=True)  # Anthropic's cache_control: cache up to here
+    source: Any = field(default=None, kw_only=True, compare=False, repr=False)  # its JSON, if the body passes through
 
 
 @dataclass(slots=True)
@@ -106,6 +109,7 @@ class Message:
     role: Literal["system", "user", "assistant"]
     parts: list[Part]
     name: str | None = None
+    source: Any = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(slots=True)
@@ -145,6 +149,8 @@ class Reasoning:
     effort: str | None = None
     budget_tokens: int | None = None
     adaptive: bool = False  # the model decides how much to think
+    between_tools: bool = False  # Claude's form of not thinking before it answers
+    effort_only: bool = False  # a Messages client has set the effort, which does not switch Claude's thinking on
 
     @property
     def level(self) -> str:
@@ -204,8 +210,14 @@ class Request:
     def dropped(self) -> list[str]:
         """What the backend will not get, in the client's words."""
         left = [name for name in self._optional() if name not in self._taken and _is_set(getattr(self, name))]
-        names = [self.spellings.get(name) or _DETAILS.get(name, name) for name in (*left, *self._dropped)]
-        return list(dict.fromkeys([*names, *self.extra]))
+        return list(dict.fromkeys([*map(self._spelled, (*left, *self._dropped)), *self.extra]))
+
+    def _spelled(self, name: str) -> str:
+        if name.startswith("output."):
+            return self._spelled("output") + name.removeprefix("output")
+        if name == "effort" and name not in self.spellings:
+            name = "reasoning"
+        return self.spellings.get(name) or _DETAILS.get(name, name)
 
     def _optional(self) -> tuple[str, ...]:
         return _optional_fields(cast(Any, type(self)))
@@ -253,6 +265,11 @@ class ChatRequest(GenerationRequest):
     wants_matched_stop: bool = _always_handled(default=False, init=False)
     # The client switches reasoning off as a matter of course, also for models that cannot reason and would refuse that.
     disables_reasoning_routinely: bool = _always_handled(default=False, init=False)
+    # What the model accepts. The request has been fitted to these rules by the time that a provider sees it.
+    rules: ModelRules = _always_handled(default_factory=lambda: _NO_RULES, init=False)
+    client_names: dict[str, str] = _always_handled(default_factory=dict, init=False)  # of tools that were renamed
+    # This is only an outline of a body that goes on in the client's own API.
+    passes_through: bool = _always_handled(default=False, init=False)
 
     def __post_init__(self) -> None:
         names: dict[str, str] = {}
@@ -261,6 +278,15 @@ class ChatRequest(GenerationRequest):
                 names[part.id] = part.name
             elif isinstance(part, ToolResultPart):
                 part.name = names.get(part.call_id, part.name)
+
+    def tidied(self, name: str) -> None:
+        """Notes a change that loses nothing. Translation makes many, so only a body that passes through reports it."""
+        if self.passes_through:
+            self.drop(name)
+
+    @property
+    def forces_a_call(self) -> bool:
+        return self.tool_choice is not None and self.tool_choice.mode in ("required", "tool")
 
     def system(self) -> list[TextPart]:
         """The texts of all system messages, wherever they stand."""
@@ -314,7 +340,7 @@ class ChatRequest(GenerationRequest):
                     yield from part.content
 
     def _optional(self) -> tuple[str, ...]:
-        return (*_optional_fields(ChatRequest), *_DETAILS)
+        return () if self.passes_through else (*_optional_fields(ChatRequest), *_DETAILS)
 
 
 @dataclass(slots=True, kw_only=True)

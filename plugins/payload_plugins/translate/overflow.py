@@ -2,9 +2,12 @@
 
 import re
 
+from payload_plugins.translate.endpoints import ANTHROPIC_APIS, Api
 from payload_processor import Reject
 
 OVERFLOW_CODE = "context_length_exceeded"  # what OpenAI's clients look for
+# What Anthropic's clients look for. After the second, Claude Code lowers its output limit.
+_ANTHROPIC_WORDINGS = ("prompt is too long", "input length and `max_tokens` exceed context limit")
 _NAMES = (OVERFLOW_CODE, "exceed_context_size_error", "model_context_window_exceeded")
 _WORDINGS = re.compile(
     "|".join(
@@ -14,7 +17,7 @@ _WORDINGS = re.compile(
             r"input is too long|input tokens exceed|too many input tokens",  # Bedrock
             r"exceeds the maximum number of tokens|input token count is",  # Gemini, Vertex
             r"maximum (?:context|prompt|model) length",  # OpenAI, vLLM, Mistral, OpenRouter, xAI
-            r"exceeds? (?:the )?(?:available |model's )?context (?:window|size|length)",  # OpenAI, llama.cpp, Ollama
+            r"exceeds? (?:the )?(?:available |model's |maximum )?context (?:window|size|length)",  # Ollama too
             r"longer than the model's context length",  # SGLang, Together
             r"reduce the length of the messages",  # Groq, Cerebras
             r"^too many tokens(?!,| per)",  # Cohere. Bedrock's rate limit begins with the same words.
@@ -31,3 +34,16 @@ def is_overflow(error: Reject) -> bool:
     if error.code in _NAMES or error.type in _NAMES:
         return True
     return error.status in _MAY_BE_OVERFLOW and _WORDINGS.search(error.message) is not None
+
+
+def recognise_overflow(error: Reject, api: Api) -> Reject:
+    """If the error is an overflow, edits it to say so in the way that the clients of this API understand."""
+    if not is_overflow(error):
+        return error
+    if api not in ANTHROPIC_APIS:
+        error.code = OVERFLOW_CODE
+    elif not error.message.startswith(_ANTHROPIC_WORDINGS):
+        error.message = f"{_ANTHROPIC_WORDINGS[0]}: {error.message}"
+    if error.status != 400:
+        error.status, error.type = 400, None
+    return error

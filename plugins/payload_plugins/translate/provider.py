@@ -1,7 +1,7 @@
 """What a provider implements. Register a subclass in the entry-point group `payload_processor.providers`."""
 
 import re
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from http.client import responses
 from typing import Any, Protocol
@@ -20,6 +20,7 @@ from payload_plugins.translate.neutral import (
     untranslatable,
 )
 from payload_plugins.translate.registry import Registered, find_provider
+from payload_plugins.translate.signatures import UNNAMED
 from payload_processor import Headers, PluginContext, Reject
 from payload_processor.streaming import Frame, FrameDecoder, JsonLinesDecoder, Normaliser, SseDecoder, StreamError
 
@@ -91,6 +92,10 @@ class Provider(Registered):
     def base_model_name(self, model: str) -> str:
         """The name under which the table of model rules knows a model, for a deployment or an ARN that hides it."""
         return model
+
+    def signers(self, model: str) -> Collection[str]:
+        """Whose signed state this model takes back, by the names in `signatures`. Any other is left out."""
+        return (UNNAMED,)
 
     def is_native(self, api: Api, model: str) -> bool:
         return api in self.native

@@ -1,14 +1,16 @@
 """Turning a backend's response into the one that the client expects."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.formats.embeddings import write_embeddings
 from payload_plugins.translate.formats.responses.read import ResponsesRequest
 from payload_plugins.translate.neutral import EmbeddingsRequest, GenerationRequest, Request
+from payload_plugins.translate.overflow import recognise_overflow
 from payload_plugins.translate.provider import FrameSource, Provider
+from payload_plugins.translate.renaming import NativeFrames, RestoredStream, restored_events, restored_json
 from payload_processor import (
     Dialect,
     Event,
@@ -36,7 +38,8 @@ _Write = Callable[[Sequence[Event]], list[Frame]]
 class _Transcoder:
     """The backend's bytes to the client's frames."""
 
-    def __init__(self, decoder: EventDecoder, write: _Write) -> None:
+    def __init__(self, decoder: EventDecoder, write: _Write, api: Api) -> None:
+        self._api = api
         self._decoder = decoder
         self._write = write
         self.completed = False
@@ -48,8 +51,13 @@ class _Transcoder:
         return self._frames(self._decoder.end())
 
     def _frames(self, events: Iterable[Event]) -> Iterator[Frame]:
-        for event in events:
-            yield from self._write((event,))
+        try:
+            for event in events:
+                yield from self._write((event,))
+        except StreamError as error:
+            if error.violation is Violation.PROVIDER:
+                recognise_overflow(error, self._api)
+            raise
         self.completed = self._decoder.normaliser.completed
 
 
@@ -57,6 +65,7 @@ class BackendTranslation:
     """Serves one request. `neutral` is None if the backend speaks the client's API."""
 
     has_clients_key = False  # the client's own key was forwarded
+    client_names: Mapping[str, str] = {}  # of the tools that were renamed for the backend
     error: Reject | None = None  # what `decode_body` found in place of a reply
 
     def __init__(
@@ -95,7 +104,7 @@ class BackendTranslation:
             if self.wants_stream and may_be_stream and response.headers.get("content-length") != "0":
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
-                return self._provider.mend_native_stream(self._api, self.model) or "native"
+                return self._native_source() or "native"
             return "native" if self._dialect.name == "other" else "whole"
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
@@ -103,6 +112,12 @@ class BackendTranslation:
             if framing is not None:
                 return self._transcoder(self._neutral, framing, self._provider.limits)
         return "whole"
+
+    def _native_source(self) -> FrameSource | None:
+        source = self._provider.mend_native_stream(self._api, self.model)
+        if not self.client_names:
+            return source
+        return RestoredStream(source or NativeFrames(self._dialect, self._provider.limits), self.client_names)
 
     def decode_body(self, response: InferenceResponse) -> None:
         if not response.ok:
@@ -118,7 +133,7 @@ class BackendTranslation:
         except StreamError as error:
             if error.violation is not Violation.PROVIDER:
                 raise error.from_upstream(self._backend_headers) from None
-            self.error = error
+            self.error = recognise_overflow(error, self._api)
             write_error(error, response)
 
     def _edit_headers(self, headers: Headers) -> None:
@@ -134,6 +149,10 @@ class BackendTranslation:
             headers[DROPPED_HEADER] = self._dropped
 
     def _writer(self, limits: Limits) -> _Write:
+        write, names = self._dialect_writer(limits), self.client_names
+        return (lambda events: write(restored_events(events, names))) if names else write
+
+    def _dialect_writer(self, limits: Limits) -> _Write:
         if isinstance(self._neutral, ResponsesRequest):
             return self._neutral.reply_writer(limits).write
         include_usage = self._include_usage or not self.wants_stream
@@ -141,7 +160,7 @@ class BackendTranslation:
 
     def _transcoder(self, request: GenerationRequest, framing: FrameDecoder | None, limits: Limits) -> _Transcoder:
         normaliser = self._provider.normaliser(request, self._backend_headers)
-        return _Transcoder(EventDecoder(normaliser, framing, self._backend_headers), self._writer(limits))
+        return _Transcoder(EventDecoder(normaliser, framing, self._backend_headers), self._writer(limits), self._api)
 
     def _decode_generation(self, request: GenerationRequest, response: InferenceResponse) -> None:
         raw, framing = response.raw, self._provider.framing(request, self._content_type)
@@ -166,6 +185,8 @@ class BackendTranslation:
 
     def _check_native(self, response: InferenceResponse) -> None:
         """Leaves a good reply as the bytes that came, unless it is not in the form that the client asked for."""
+        if self.client_names:
+            response.raw = restored_json(response.raw, self.client_names)
         raw, dialect = response.raw, self._dialect
         if dialect.generates and _STARTS_LIKE_EVENTS.match(raw):
             if source := self._provider.mend_native_stream(self._api, self.model):
@@ -198,12 +219,14 @@ class BackendTranslation:
         if response.status == 304:
             return
         body, error = self._read_error(response)
-        self.error = error
+        was_worded = (error.status, error.code, error.message)
+        self.error = recognise_overflow(error, self._api)
         del response.headers["location"]  # a client that followed it would go round the gateway
         for name, value in response.headers.pairs():
             if not name.startswith(":") and (clean := scrub(value)) != value:
                 response.headers[name] = clean
-        if not (error.status == response.status and self._can_stay(body, error)):
+        is_as_sent = error.status == response.status and was_worded == (error.status, error.code, error.message)
+        if not (is_as_sent and self._can_stay(body, error)):
             write_error(error, response)
 
     def _can_stay(self, body: Any, error: Reject) -> bool:

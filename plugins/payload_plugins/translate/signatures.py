@@ -5,7 +5,9 @@ that place for it: a thinking block's is Claude's. Only Gemini signs calls of it
 """
 
 import re
+from collections.abc import Collection
 
+UNNAMED = ""  # a provider from another package, which takes whatever names no signer
 CLAUDE = "claude"
 GEMINI = "gemini"
 MISTRAL = "mistral"
@@ -20,13 +22,25 @@ def backend_signer(name: str) -> str:
     return f"backend.{name}"
 
 
+def is_backend_signer(signer: str) -> bool:
+    return signer.startswith("backend.")
+
+
+def backend_state(signature: str) -> str:
+    """A compatible server's own value again, or "" if the signature is anyone else's."""
+    return signature.partition(":")[2] if is_backend_signer(signature) else ""
+
+
 def tagged(signer: str, value: str | None) -> str:
     """What a normaliser reports in place of the provider's own value."""
     return f"{signer}:{value}" if value else ""
 
 
-def signer_of(signature: str, untagged: str = CLAUDE) -> str:
-    return found[1] if (found := _TAG.match(signature)) else untagged
+def is_signed_by(signers: Collection[str], signature: str, usual_signer: str) -> bool:
+    """`usual_signer` is the one to whom a signature belongs if it names none."""
+    if found := _TAG.match(signature):
+        return found[1] in signers
+    return bool(signature) and (usual_signer in signers or UNNAMED in signers)
 
 
 def signed_by(signer: str, signature: str) -> str:

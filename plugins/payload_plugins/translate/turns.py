@@ -1,31 +1,20 @@
-"""A conversation as the alternating turns that most providers want."""
+"""A fitted conversation as the system prompt and the alternating turns that most providers want."""
 
-from dataclasses import replace
+from itertools import groupby
 
-from payload_plugins.translate.neutral import ChatRequest, Message, Part, ToolResultPart, invalid
-
-# Gemini and Claude each refuse the other's reasoning signatures, so Gemini's reach the client with this in front.
-GEMINI_MARK = "gemini:"
+from payload_plugins.translate.neutral import ChatRequest, Message, Part, TextPart
 
 
-def turns_of(request: ChatRequest) -> list[Message]:
-    """The request's turns, with one result for each call: these APIs count them."""
-    turns = request.turns()
-    for turn in turns:
-        parts: list[Part] = []
-        results: dict[str, ToolResultPart] = {}
-        for part in turn.parts:
-            if not isinstance(part, ToolResultPart):
-                parts.append(part)
-            elif first := results.get(part.call_id):
-                first.content += part.content
-                first.is_error |= part.is_error
-                first.cache = part.cache or first.cache
-            else:
-                results[part.call_id] = replace(part, content=list(part.content))
-        turn.parts = [*results.values(), *parts]
-    return turns
+def system_and_turns(request: ChatRequest) -> tuple[list[Part], list[Message]]:
+    """Neighbours are merged, and empty texts left out. A system message stays a turn where the model takes that."""
+    turns = []
+    for role, group in groupby(filter(_is_not_blank, request.messages), lambda message: message.role):
+        parts = (part for message in group for part in message.parts)
+        turns.append(Message(role, [part for part in parts if not isinstance(part, TextPart) or part.text]))
+    if turns and turns[0].role == "system":
+        return turns[0].parts, turns[1:]
+    return [], turns
 
 
-def no_messages() -> Exception:
-    return invalid("messages must hold a user or assistant message that is not empty.")
+def _is_not_blank(message: Message) -> bool:
+    return any(not isinstance(part, TextPart) or part.text.strip() for part in message.parts)

@@ -1,6 +1,7 @@
 """The kinds of rule that a model can have. The built-in table and a backend's `modelRules` are written with them."""
 
 import re
+from functools import cached_property
 from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
@@ -81,6 +82,8 @@ class ModelRules(Parameters):
     """A regular expression for tool names. Any other name gets a stand-in, and is restored in the reply."""
     call_ids: _Pattern | None = None
     """A regular expression for the ids of calls. Any other id gets a stand-in."""
+    call_ids_in_responses: _Pattern | None = None
+    """In place of callIds, for a Responses request that passes through."""
     repeated_call_ids: bool = True
     """Two calls in one conversation may have the same id."""
     user_ids: _Pattern | None = None
@@ -97,12 +100,28 @@ class ModelRules(Parameters):
     """Two messages in a row may have the same role."""
     lone_documents: bool = True
     """A turn may hold a document and no text."""
+    bare_assistant_messages: bool = True
+    """In chat, an assistant message may have an empty list of calls, or neither content nor calls."""
     unsigned_reasoning: bool = True
     """It takes back earlier reasoning that it has not signed."""
+
+    @cached_property
+    def limits_settings(self) -> bool:
+        """Whether a request can need fitting for anything but its conversation, tools and schemas."""
+        limits = (self.max_temperature, self.max_output_tokens, self.user_ids, self.thinking)
+        lists = self.refuses or self.refuses_while_thinking or self.efforts
+        return bool(lists) or not self.temperature_with_top_p or any(limit is not None for limit in limits)
 
     @property
     def can_stop_thinking(self) -> bool:
         return self.thinking is None or not self.thinking or bool({"disabled", "between_tools"} & {*self.thinking})
+
+    def nearest_effort(self, effort: str) -> str:
+        """Of two that are as near, the higher."""
+        if not self.efforts or effort in self.efforts:
+            return effort
+        place = EFFORTS.index(effort if effort in EFFORTS else "medium")
+        return min(self.efforts, key=lambda level: (abs(EFFORTS.index(level) - place), -EFFORTS.index(level)))
 
     def needs_responses(self, *, has_tools: bool, effort: str | None) -> bool:
         """Whether OpenAI's chat API would refuse such a request. `effort` is None if the client gave none."""

@@ -8,6 +8,10 @@ _NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 _ALPHANUMERIC = string.ascii_letters + string.digits
 
 
+def fitted(text: str, pattern: str | None) -> str:
+    return text if pattern is None or re.fullmatch(pattern, text) else stand_in(text, pattern)
+
+
 def stand_in(text: str, pattern: str) -> str:
     """The most readable form that fits the pattern: the text's beginning and a hash of it, or else a hash alone."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).digest()

@@ -16,6 +16,8 @@ Providers:
 - providers: [anthropic]
   onlyTranslated: true
   thinking: [budget, adaptive, disabled]
+  minBudget: 1024
+  refusesWhileThinking: [temperature, top_p, top_k]
   efforts: [low, medium, high, xhigh, max]
   maxTemperature: 1
   systemMessages: leading
@@ -67,9 +69,9 @@ Providers:
 - providers: [cohere]
   emptyTurns: false
   source: Cohere's errors for an empty message, as its users report them
-- providers: [ollama]
-  emptyTurns: false
-  source: Ollama only loads the model for an empty conversation (done_reason "load")
+- providers: [cohere, mistral]
+  assistantFirst: false
+  source: Not refused, but the turn that opened a conversation of system messages alone must stay in it
 
 Claude:
 - models: ["claude*"]
@@ -125,7 +127,7 @@ Claude:
 - models: ["claude-*"]
   providers: *claude
   before: "3.7"
-  thinking: []
+  thinking: [disabled]
   source: Extended thinking came with Claude 3.7
 - models: ["claude-*"]
   since: "4.1"
@@ -212,8 +214,10 @@ OpenAI:
   providers: &openai [openai, azure]
   toolNames: "[a-zA-Z0-9_-]{1,64}"
   callIds: "(?s).{1,40}"
+  callIdsInResponses: "(?s).{1,64}"
   malformedArguments: true
   unsignedReasoning: false
+  bareAssistantMessages: false
   toolUnions: false
   source: openai 3.76, FunctionDefinition and ChatCompletionAssistantMessageParam; vercel/ai#5171
 - models: *gpt
@@ -367,6 +371,10 @@ Gemini:
   efforts: [low, medium, high]
   refuses: [frequency_penalty, presence_penalty, "n"]
   source: Google's guide to Gemini 3.8 Flash; pydantic-ai; CodeBoarding/CodeBoarding#485
+- models: ["gemini-flash*-latest", "gemini-pro-latest"]
+  providers: *google
+  thinking: [budget]
+  source: An alias tells no generation, and a budget is the form that older ones share
 - models: ["gemini-4-hydrogen*", "gemini-4-neon*"]
   efforts: [low, medium, high, xhigh]
   source: pydantic-ai
@@ -409,12 +417,17 @@ Other families:
   efforts: [low, medium, high]
   systemMessages: single
   source: The model's chat template, which has three levels and drops all system messages but the first
+- models: ["deepseek*", "kimi*", "glm*", "minimax*", "qwen*", "qwq*", "*gpt-oss*"]
+  providers: [anthropic]
+  unsignedReasoning: true
+  billingHeader: false
+  source: Servers that imitate the Messages API for these models write thinking blocks without a signature
 - models: ["*reasoning*", "command-a-plus*"]
   providers: [cohere]
   thinksByDefault: true
   source: cohere 7.4, Thinking
 - models: ["qwen*", "qwq*"]
-  providers: &templated [openai, huggingface, ollama]
+  providers: &templated [openai, huggingface, ollama, anthropic]
   onlyTranslated: true
   systemMessages: single
   source: Qwen 3.5's chat template raises "System message must be at the beginning", and a served name often omits the version

@@ -1,16 +1,19 @@
 """Anthropic's Messages API."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Collection
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from payload_plugins.translate import Api, Call, ChatRequest, GenerationRequest, Json, Provider
 from payload_plugins.translate.endpoints import ANTHROPIC_APIS
+from payload_plugins.translate.fitting.thinking import fit_thinking
 from payload_plugins.translate.formats.messages.write import messages_body
 from payload_plugins.translate.providers import claude
 from payload_plugins.translate.providers.cloud_bodies import merged, only
-from payload_processor import Headers, Parameters, Reject
+from payload_plugins.translate.signatures import CLAUDE
+from payload_processor import Headers, Parameters
 from payload_processor.streaming import MessagesNormaliser, Normaliser, Phase, StreamError, Violation
 
 _VERSION_HEADER = "anthropic-version"
@@ -24,7 +27,7 @@ class AnthropicOptions(Parameters):
     version: Annotated[str, BeforeValidator(str), Field(pattern=r"^\d{4}-\d\d-\d\d$")] = _FIRST_WITHOUT_SAMPLING
     """The `anthropic-version` to send, unless the client gives its own. 2023-06-01 takes temperature, top_p, top_k."""
     adaptive_thinking: bool = False
-    """Send `reasoning_effort` as adaptive thinking with that effort, for models that take no token budget."""
+    """Send `reasoning_effort` as adaptive thinking with that effort, also to models that take a token budget."""
 
 
 class _Normaliser(MessagesNormaliser):
@@ -65,14 +68,21 @@ class Anthropic(Provider):
                 del body[name]
         return Call(path, body, {_VERSION_HEADER: version}, dropped)
 
+    def signers(self, model: str) -> Collection[str]:
+        return (CLAUDE,)
+
     def chat(self, request: ChatRequest) -> Call:
+        chosen = fit_thinking(request, prefer_adaptive=self.options.adaptive_thinking)
+        claude.trim_prefill(request)
         body = messages_body(request)
-        self._add_thinking(request, body)
+        if chosen.setting:
+            body["thinking"] = chosen.setting
+        if chosen.effort:
+            body.setdefault("output_config", {})["effort"] = chosen.effort
         if body["max_tokens"] is None:  # the API insists on a limit
-            budget = request.reasoning.budget if request.reasoning and "thinking" in body else 0
-            body["max_tokens"] = claude.ANSWER_TOKENS + budget
+            body["max_tokens"] = claude.output_limit(request, chosen)
         if self.options.version < _FIRST_WITHOUT_SAMPLING:
-            body |= claude.sampling(request, request.model, body.get("thinking"))
+            body |= request.take_as(*_SAMPLING)
         if stops := claude.stops(request):
             body["stop_sequences"] = stops
         body = merged(self.take_configured(request), body)
@@ -82,26 +92,5 @@ class Anthropic(Provider):
         call = self.chat(request)
         return Call("/v1/messages/count_tokens", only(call.body, *_COUNTED), call.headers)
 
-    def _add_thinking(self, request: ChatRequest, body: Json) -> None:
-        is_forced = body.get("tool_choice", {}).get("type") in ("any", "tool")
-        openings = [_opening(message) for message in body["messages"]]
-        if chosen := claude.thinking(request, openings, is_forced=is_forced, adaptive=self.options.adaptive_thinking):
-            body["thinking"] = chosen.setting
-            if chosen.effort:
-                body.setdefault("output_config", {})["effort"] = chosen.effort
-
     def normaliser(self, request: GenerationRequest, headers: Headers) -> Normaliser:
         return _Normaliser(request.model, self.limits)
-
-    def error(self, status: int, body: Any, headers: Headers) -> Reject:
-        error = super().error(status, body, headers)
-        if error.message.startswith("prompt is too long"):  # OpenAI clients shorten the history on this code
-            error.code = error.code or "context_length_exceeded"
-        return error
-
-
-def _opening(message: Json) -> str:
-    kind = message["content"][0]["type"]
-    if message["role"] == "assistant":
-        return "thought" if kind in ("thinking", "redacted_thinking") else "answer"
-    return "result" if kind == "tool_result" else "question"

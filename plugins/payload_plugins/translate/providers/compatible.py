@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from payload_plugins.translate.server_state import StateCollector, packed, text_in
 from payload_processor.streaming import (
     ChatNormaliser,
     Frame,
@@ -11,11 +12,12 @@ from payload_processor.streaming import (
     Phase,
     SseDecoder,
     StreamError,
+    ToolCallDelta,
     Violation,
 )
 
 FINISH_REASONS = {
-    **dict.fromkeys(("eos", "eos_token", "stop_sequence", "end_turn"), "stop"),
+    **dict.fromkeys(("eos", "eos_token", "stop_sequence", "end_turn", "pause_turn"), "stop"),
     **dict.fromkeys(("max_tokens", "model_length"), "length"),
     "function_call": "tool_calls",
 }
@@ -29,14 +31,20 @@ class DoneOptional(Normaliser):
     def on_end(self) -> None:
         if not self.require_done and self.finished and not self._open:
             self.complete()
+        super().on_end()
 
 
 class CompatibleChat(DoneOptional, ChatNormaliser):
     """For a reply that is written anew, so that its calls can be renumbered."""
 
+    signer = ""  # the backend's, for the state that it wants back
+
     def __init__(self, model: str, limits: Limits) -> None:
         super().__init__(model, limits)
         self.call_count = 0
+        self._states: dict[int, StateCollector] = {}
+        self._sealed_count = 0
+        self._call_state: Any = None  # of the call that is being read
         self._latest: dict[tuple[int, int], tuple[int, Any]] = {}  # by choice and index: our part, and the id
 
     def on_reply(self, body: Any) -> None:
@@ -45,9 +53,30 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
             raise StreamError.protocol("no choices")
 
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
+        delta = choice.get("delta") or choice.get("message") or {}
+        if index in self._states or delta.get("reasoning_details") or delta.get("extra_content"):
+            choice = self._without_reasoning(choice, delta, index)
         super().on_choice(choice, index)
         if isinstance(matched := choice.get("stop_reason"), str) and choice.get("finish_reason") == "stop":  # vLLM
             self.stop_sequence = matched if matched not in FINISH_REASONS else None
+
+    def _without_reasoning(self, choice: dict[str, Any], delta: dict[str, Any], index: int) -> dict[str, Any]:
+        """Reports the reasoning, and its state before anything that follows it."""
+        if index not in self._states:
+            self.count_item()
+            self._states[index] = StateCollector(self.limits)
+        collector, details = self._states[index], delta.get("reasoning_details") or []
+        collector.add(details, delta.get("extra_content"))
+        self.reasoning(text_in(details) or delta.get("reasoning_content") or delta.get("reasoning"), 0, index)
+        has_moved_on = delta.get("content") or delta.get("tool_calls") or choice.get("finish_reason")
+        if (has_moved_on or "message" in choice) and (state := collector.take()):
+            self._sealed_count += 1
+            self.signature(packed(self.signer, state), self._sealed_count, index, redacted=True)
+        return {**choice, "delta": {**delta, "reasoning_content": None, "reasoning": None}, "message": None}
+
+    def on_call(self, call: dict[str, Any], index: int) -> None:
+        self._call_state = call.get("extra_content")
+        super().on_call(call, index)
 
     def tool_call(self, arguments: Any, part: int = 0, choice: int = 0, *, id: Any = None, name: Any = None) -> None:
         """Some servers give all calls one index, and others give each fragment a new id."""
@@ -57,6 +86,9 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
             known = self._latest[choice, part] = (self.call_count, id)
             self.call_count += 1
             arguments = "{}" if arguments == "null" else arguments  # for a tool without parameters
+        if state := self._call_state:
+            self._call_state = None
+            self.signature(packed(self.signer, {"extra_content": state}), known[0], choice, kind=ToolCallDelta)
         # TGI calls every call "0". Without an id, the writer makes a unique one.
         super().tool_call(arguments, known[0], choice, id=None if str(id).isdigit() else id, name=name)
 

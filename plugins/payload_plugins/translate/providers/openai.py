@@ -1,6 +1,7 @@
 """OpenAI, and any server that speaks its API: vLLM, llama.cpp, TGI's own /v1."""
 
 import re
+from collections.abc import Collection
 from typing import ClassVar, Literal
 from urllib.parse import urlsplit
 
@@ -17,12 +18,13 @@ from payload_plugins.translate import (
     openai_chat_body,
 )
 from payload_plugins.translate.endpoints import OPENAI_APIS
-from payload_plugins.translate.formats.responses.mend import remove_gateway_state
+from payload_plugins.translate.fitting.settings import fit_effort
 from payload_plugins.translate.formats.responses.replies import SigningNormaliser
 from payload_plugins.translate.formats.responses.write import responses_body
 from payload_plugins.translate.provider import FrameSource
 from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_plugins.translate.providers.compatible import CompatibleChat, DoneAdder, DoneOptional
+from payload_plugins.translate.signatures import OPENAI, backend_signer
 from payload_processor import Headers, Parameters, PluginContext
 from payload_processor.streaming import ChatNormaliser, CompletionsNormaliser, Normaliser
 
@@ -97,8 +99,13 @@ class OpenAI(Provider):
         return self.model_table.rules(model).needs_responses(has_tools=has_tools, effort=effort)
 
     def pass_through(self, api: Api, path: str, body: Json, headers: Headers) -> Call:
-        dropped = remove_gateway_state(body) if api in _ENDPOINTS_OF["responses"] else ()
-        return Call(self.path(path, str(body.get("model", ""))), body, dropped=dropped)
+        model = str(body.get("model", ""))
+        if self.is_hosted and api is Api.CHAT and "max_tokens" in body and self.model_table.rules(model).thinking:
+            body.setdefault("max_completion_tokens", body.pop("max_tokens"))  # reasoning models refuse the older name
+        return Call(self.path(path, model), body)
+
+    def signers(self, model: str) -> Collection[str]:
+        return (OPENAI,) if self.is_hosted else (OPENAI, backend_signer(self.config.name))
 
     def count_tokens(self, request: ChatRequest) -> Call | None:
         if Api.INPUT_TOKENS not in self.native:
@@ -108,7 +115,8 @@ class OpenAI(Provider):
         )
 
     def _responses_body(self, request: ChatRequest) -> Json:
-        may_think = self.model_table.rules(request.model).thinking != ()
+        fit_effort(request, on_chat_api=False)
+        may_think = request.rules.thinking != ()
         configured = self.take_configured(request)
         return merged(
             responses_body(request, may_think=may_think, takes_plain_reasoning=not self.is_hosted), configured
@@ -117,6 +125,7 @@ class OpenAI(Provider):
     def chat(self, request: ChatRequest) -> Call:
         if self.uses_responses(request):
             return Call(self.path("/v1/responses", request.model), self._responses_body(request))
+        fit_effort(request, on_chat_api=True)
         # Compatible servers take back the reasoning that they wrote. OpenAI shows none, and takes none.
         body = openai_chat_body(request, without=("past_reasoning",) if self.is_hosted else ())
         field = self.options.max_tokens_field or ("max_completion_tokens" if self.is_hosted else "max_tokens")
@@ -128,7 +137,7 @@ class OpenAI(Provider):
         if self.uses_responses(request):
             return SigningNormaliser(request.model, self.limits)
         normaliser = CompatibleChat(request.model, self.limits)
-        normaliser.require_done = self._require_done
+        normaliser.require_done, normaliser.signer = self._require_done, backend_signer(self.config.name)
         return normaliser
 
     def mend_native_stream(self, api: Api, model: str) -> FrameSource | None:

@@ -1,6 +1,5 @@
 """The neutral request as an OpenAI chat body, for every provider whose API is close to that one."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 
 from payload_plugins.translate.neutral import (
@@ -18,9 +17,9 @@ from payload_plugins.translate.neutral import (
     ToolResultPart,
     untranslatable,
 )
+from payload_plugins.translate.server_state import extra_content, message_fields
 
 SAMPLING = ("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "n", "user")
-_MAX_USER_CHARS = 64  # OpenAI's limit. Anthropic's is higher, and Claude Code's ids exceed this one.
 
 
 def openai_chat_body(request: ChatRequest, *, without: Collection[str] = ()) -> Json:
@@ -35,8 +34,6 @@ def openai_chat_body(request: ChatRequest, *, without: Collection[str] = ()) -> 
     writer = _MessageWriter(wanted("message_names"), wanted("image_detail"), wanted("past_reasoning"))
     body: Json = {"model": request.model, "messages": writer.write(request.messages)}
     body |= request.take_as(*(name for name in ("max_tokens", *SAMPLING) if name not in without))
-    if len(body.get("user", "")) > _MAX_USER_CHARS:
-        body["user"] = hashlib.sha256(body["user"].encode(errors="surrogatepass")).hexdigest()
     if wanted("tools"):
         strict = wanted("strict_tools")
         body["tools"] = [_tool(tool, strict) for tool in request.tools]
@@ -94,6 +91,10 @@ class _MessageWriter:
         thoughts = [part.text for part in message.parts if isinstance(part, ReasoningPart) and part.text]
         if thoughts and self._reasoning:
             written["reasoning_content"] = "\n".join(thoughts)
+        if signatures := [
+            part.signature for part in message.parts if isinstance(part, ReasoningPart) and part.redacted
+        ]:
+            written |= message_fields(signatures, "".join(thoughts))
         return written
 
     def _content(self, parts: Sequence[Part]) -> str | list[Json]:
@@ -117,7 +118,8 @@ class _MessageWriter:
 
 
 def _call(call: ToolCallPart) -> Json:
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function, **extra_content(call.signature)}
 
 
 def _tool(tool: Tool, may_be_strict: bool) -> Json:

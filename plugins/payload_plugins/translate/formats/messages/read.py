@@ -26,6 +26,7 @@ from payload_processor.streaming import unpack_call_id
 _SPELLINGS = {
     "stop": "stop_sequences",
     "user": "metadata.user_id",
+    "effort": "output_config.effort",
     "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
 }
 # What an SDK's reply blocks carry along when they are sent back, and values that ask for what happens anyway.
@@ -58,6 +59,8 @@ class _Reader:
 
     def __init__(self) -> None:
         self._objects: list[Fields] = []  # the nested ones, whose unread fields are reported
+        self._found_tools: set[str] = set()  # by the client's own search
+        self._left_out: dict[str, None] = {}
 
     def read(self, fields: Fields) -> ChatRequest:
         fields.any("model")
@@ -68,7 +71,9 @@ class _Reader:
             messages.insert(0, Message("system", system))
         if (cache := fields.json("cache_control")) and messages[-1].parts:  # stands for a marker on the last block
             messages[-1].parts[-1].cache = messages[-1].parts[-1].cache or cache
-        tools = [_tool(tool) for tool in self._children(fields, "tools")]
+        tools = [
+            _tool(tool, self._found_tools) for tool in self._children(fields, "tools") if not self._is_tool_search(tool)
+        ]
         choice, config = self._child(fields, "tool_choice"), self._child(fields, "output_config")
         spellings = {
             **_SPELLINGS,
@@ -82,7 +87,7 @@ class _Reader:
             tool_choice=_tool_choice(choice, tools),
             parallel_tool_calls=False if choice.flag("disable_parallel_tool_use") and tools else None,
             output=_output(output),
-            reasoning=_reasoning(self._child(fields, "thinking"), config.text("effort")),
+            reasoning=read_thinking(self._child(fields, "thinking"), config.text("effort")),
             max_tokens=fields.integer("max_tokens"),
             temperature=fields.number("temperature"),
             top_p=fields.number("top_p"),
@@ -98,8 +103,18 @@ class _Reader:
             request.drop(name)
         return request
 
+    def _is_tool_search(self, tool: Fields) -> bool:
+        """Every tool is offered at once, so Anthropic's own search for them is not needed."""
+        if is_search := str(tool.rest.get("type")).startswith("tool_search_tool"):
+            self._leave_out(tool, "tools.tool_search")
+        return is_search
+
+    def _leave_out(self, fields: Fields, name: str) -> None:
+        fields.rest.clear()
+        self._left_out[name] = None
+
     def _unread(self) -> dict[str, None]:
-        return {
+        return self._left_out | {
             fields.general_path(name): None
             for fields in self._objects
             for name, value in fields.rest.items()
@@ -132,6 +147,9 @@ class _Reader:
             kind = block.required_text("type")
             if _ROLE_OF_BLOCK.get(kind, place) != place or (place == "system" and kind != "text"):
                 raise invalid(f'{block.at} cannot have the type "{kind[:100]}" there.')
+            if place == "assistant" and kind.endswith(("_tool_use", "_tool_result")):
+                self._leave_out(block, f"messages.{kind}")  # Anthropic ran that tool, and the text says what came of it
+                continue
             read = self._block(block, kind)
             if (cache := block.json("cache_control")) and read:
                 read[-1].cache = cache
@@ -141,6 +159,8 @@ class _Reader:
     def _block(self, block: Fields, kind: str) -> list[Part]:
         match kind:
             case "text":
+                if isinstance(cited := block.rest.get("citations"), list) and all(map(is_gateway_citation, cited)):
+                    block.any("citations")
                 return [TextPart(block.required_text("text"))]
             case "image":
                 return [_media("image", self._child(block, "source"))]
@@ -148,6 +168,11 @@ class _Reader:
                 return self._document(block)
             case "search_result":
                 return _heading(block.text("title"), block.text("source")) + self._content(block, "content", kind)
+            case "tool_reference":
+                self._found_tools.add(name := block.required_text("tool_name"))
+                return [TextPart(f"You can now call the tool {name}.")]
+            case "compaction" if "content" in block.rest:
+                return [TextPart(block.required_text("content"))]
             case "thinking":
                 return [ReasoningPart(block.required_text("thinking"), block.text("signature") or "")]
             case "redacted_thinking":
@@ -175,6 +200,11 @@ class _Reader:
         return _heading(title, context) + self._content(source, "content", "document")
 
 
+def is_gateway_citation(citation: object) -> bool:
+    """A web citation that came from another provider has no index, without which Anthropic refuses it."""
+    return isinstance(citation, dict) and citation.get("encrypted_index") == ""
+
+
 def _heading(*lines: str | None) -> list[Part]:
     return [TextPart("\n".join(filter(None, lines)))] if any(lines) else []
 
@@ -189,11 +219,13 @@ def _media(kind: Literal["image", "document"], source: Fields) -> MediaPart:
             raise untranslatable(f'a source of the type "{other[:100]}"; send the bytes as base64')
 
 
-def _tool(fields: Fields) -> Tool:
+def _tool(fields: Fields, found: set[str]) -> Tool:
     if (kind := fields.text("type") or "custom") != "custom":
         raise untranslatable(f'Anthropic\'s own tools, such as "{kind[:100]}"')
     name, description = fields.required_text("name"), fields.text("description") or ""
     strict = bool(fields.flag("strict"))
+    if name in found:  # the others are offered at once too, which is reported
+        fields.any("defer_loading")
     return Tool(name, description, fields.json("input_schema"), strict, cache=fields.json("cache_control"))
 
 
@@ -218,14 +250,14 @@ def _output(fields: Fields) -> JsonOutput | None:
     return JsonOutput(schema)
 
 
-def _reasoning(thinking: Fields, effort: str | None) -> Reasoning | None:
+def read_thinking(thinking: Fields, effort: str | None) -> Reasoning | None:
     if not thinking.rest:
-        return Reasoning(effort=effort) if effort else None
+        return Reasoning(effort=effort, effort_only=True) if effort else None
     match thinking.required_text("type"):
         case "disabled":
-            return Reasoning(enabled=False)
+            return Reasoning(enabled=False, effort=effort)
         case "enabled":
             return Reasoning(effort=effort, budget_tokens=thinking.integer("budget_tokens"))
-        case "adaptive" | "between_tools":
-            return Reasoning(effort=effort, adaptive=True)
+        case "adaptive" | "between_tools" as kind:
+            return Reasoning(effort=effort, adaptive=True, between_tools=kind == "between_tools")
     raise invalid("thinking.type must be enabled, disabled, adaptive or between_tools.")

@@ -48,6 +48,8 @@ class MessagesSpellings(Spellings):
             setattr(request, name, settings[name] if name == "seed" else settings[name] or None)
         if (effort := overrides.get("reasoning_effort")) not in (None, "none"):  # in place of the client's budget
             request.reasoning = Reasoning(effort=effort)
+        elif request.reasoning and settings.get("reasoning_effort") in (request.reasoning.effort or "", "minimal"):
+            request.reasoning.effort_only = False  # the default has OpenAI's meaning, which asks for thinking
         if settings.get("response_format") == {"type": "json_object"}:
             request.output = request.output or JsonOutput()
 

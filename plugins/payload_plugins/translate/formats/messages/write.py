@@ -1,7 +1,7 @@
 """The neutral request as a Messages body."""
 
 import base64
-from collections import Counter
+from collections.abc import Sequence
 
 from payload_plugins.translate.neutral import (
     ChatRequest,
@@ -15,8 +15,7 @@ from payload_plugins.translate.neutral import (
     invalid,
     untranslatable,
 )
-from payload_plugins.translate.turns import GEMINI_MARK, no_messages, turns_of
-from payload_processor.streaming import pack_call_id
+from payload_plugins.translate.turns import system_and_turns
 
 
 def messages_body(request: ChatRequest) -> Json:
@@ -48,70 +47,41 @@ def _tool_choice(request: ChatRequest) -> Json:
 
 
 def _conversation(request: ChatRequest) -> Json:
-    for detail in ("cache_markers", "tool_errors", "strict_tools"):
+    for detail in ("cache_markers", "tool_errors", "strict_tools", "past_reasoning"):
         request.take(detail)
-    if all(map(_is_signed, request.past_reasoning)):
-        request.take("past_reasoning")
-    writer = _BlockWriter()
-    messages: list[Json] = []
-    for turn in turns_of(request):
-        blocks = writer.blocks(turn.parts)
-        if blocks and messages and messages[-1]["role"] == turn.role:
-            messages[-1]["content"] += blocks
-        elif blocks:
-            messages.append({"role": turn.role, "content": blocks})
-    if not messages:
-        raise no_messages()
-    if messages[-1]["role"] == "assistant" and (last := messages[-1]["content"][-1])["type"] == "text":
-        last["text"] = last["text"].rstrip()  # a prefill must not end in white space
+    system, turns = system_and_turns(request)
+    messages = [{"role": turn.role, "content": _blocks(turn.parts)} for turn in turns]
     body: Json = {"messages": messages}
-    if system := writer.blocks([*request.system()]):
-        body["system"] = system
+    if system:
+        body["system"] = _blocks(system)
     if tools := request.take("tools"):
         body["tools"] = [_tool(tool) for tool in tools]
     return body
 
 
-class _BlockWriter:
-    """Serves one request. Other providers number calls anew in each turn, and Anthropic wants no id twice."""
-
-    def __init__(self) -> None:
-        self._uses: Counter[str] = Counter()
-
-    def blocks(self, parts: list[Part]) -> list[Json]:
-        blocks: list[Json] = []
-        for part in parts:
-            if block := self._block(part):
-                blocks.append(block)
-            if part.cache and blocks and "thinking" not in blocks[-1]["type"]:
-                blocks[-1]["cache_control"] = part.cache
-        return blocks
-
-    def _block(self, part: Part) -> Json | None:
-        if isinstance(part, TextPart):
-            return {"type": "text", "text": part.text} if part.text.strip() else None
-        if isinstance(part, MediaPart):
-            return _media(part)
-        if isinstance(part, ReasoningPart):
-            if not _is_signed(part):
-                return None
-            if part.redacted:
-                return {"type": "redacted_thinking", "data": part.signature}
-            return {"type": "thinking", "thinking": part.text, "signature": part.signature}
-        if isinstance(part, ToolCallPart):
-            self._uses[part.id] += 1
-            return {"type": "tool_use", "id": self._id(part.id), "name": part.name, "input": part.parsed_arguments()}
-        result = {"type": "tool_result", "tool_use_id": self._id(part.call_id), "content": self.blocks([*part.content])}
-        return {**result, "is_error": True} if part.is_error else result
-
-    def _id(self, id: str) -> str:
-        uses = self._uses[id]
-        return pack_call_id(id) + (f"__{uses}" if uses > 1 else "")
+def _blocks(parts: Sequence[Part]) -> list[Json]:
+    blocks: list[Json] = []
+    for part in parts:
+        if block := _block(part):
+            blocks.append(block)
+        if part.cache and blocks and "thinking" not in blocks[-1]["type"]:
+            blocks[-1]["cache_control"] = part.cache
+    return blocks
 
 
-def _is_signed(part: ReasoningPart) -> bool:
-    """Reasoning that Claude did not sign is refused, so it is left out."""
-    return bool(part.signature) and not part.signature.startswith(GEMINI_MARK)
+def _block(part: Part) -> Json | None:
+    if isinstance(part, TextPart):
+        return {"type": "text", "text": part.text} if part.text.strip() else None
+    if isinstance(part, MediaPart):
+        return _media(part)
+    if isinstance(part, ReasoningPart):
+        if part.redacted:
+            return {"type": "redacted_thinking", "data": part.signature}
+        return {"type": "thinking", "thinking": part.text, "signature": part.signature}
+    if isinstance(part, ToolCallPart):
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.parsed_arguments()}
+    result = {"type": "tool_result", "tool_use_id": part.call_id, "content": _blocks(part.content)}
+    return {**result, "is_error": True} if part.is_error else result
 
 
 def _media(part: MediaPart) -> Json:

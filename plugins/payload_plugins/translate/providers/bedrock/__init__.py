@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
@@ -22,7 +22,6 @@ from payload_plugins.translate import (
 from payload_plugins.translate.providers.bedrock.bodies import converse_body
 from payload_plugins.translate.providers.bedrock.event_stream import EventStreamDecoder
 from payload_plugins.translate.providers.bedrock.family import Family
-from payload_plugins.translate.providers.bedrock.messages import tool_name
 from payload_plugins.translate.providers.bedrock.replies import ConverseNormaliser, explained, with_message
 from payload_plugins.translate.providers.bedrock.signing import Keys, Signer
 from payload_plugins.translate.providers.cloud_bodies import merged, only
@@ -47,7 +46,7 @@ class BedrockOptions(Parameters):
     base_model: str | None = None
     """The model id behind an ARN that does not show one, such as amazon.nova-pro-v1:0. Otherwise Claude is assumed."""
     adaptive_thinking: bool = False
-    """For Claude: send `reasoning_effort` as adaptive thinking, for models that take no token budget."""
+    """For Claude: send `reasoning_effort` as adaptive thinking, also to models that take a token budget."""
     allow_storage_urls: bool = False
     """Let clients name media by s3:// URL, which is read with the gateway's own rights."""
 
@@ -102,6 +101,9 @@ class Bedrock(Provider):
     def base_model_name(self, model: str) -> str:
         return Family.of(model, self.options.base_model).model or (model if "claude-" in model else "claude")
 
+    def signers(self, model: str) -> Collection[str]:
+        return (Family.of(model, self.options.base_model).signer,)
+
     def chat(self, request: ChatRequest) -> Call:
         body = converse_body(
             request,
@@ -128,8 +130,7 @@ class Bedrock(Provider):
         return EventStreamDecoder(self.limits) if is_binary or (request.stream and "json" not in content_type) else None
 
     def normaliser(self, request: GenerationRequest, headers: Headers) -> Normaliser:
-        tools = request.tools if isinstance(request, ChatRequest) else ()
-        return ConverseNormaliser(request.model, self.limits, {tool_name(tool.name): tool.name for tool in tools})
+        return ConverseNormaliser(request.model, self.limits, Family.of(request.model, self.options.base_model))
 
     def embeddings(self, request: EmbeddingsRequest) -> Call:
         model = Family.of(request.model, self.options.base_model).model

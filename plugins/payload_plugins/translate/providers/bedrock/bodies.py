@@ -1,20 +1,23 @@
 """A neutral chat request as the body of Converse."""
 
 from payload_plugins.translate import ChatRequest, Json, Reasoning, Tool
+from payload_plugins.translate.fitting.thinking import fit_thinking
 from payload_plugins.translate.providers import claude
 from payload_plugins.translate.providers.bedrock.family import Family
-from payload_plugins.translate.providers.bedrock.messages import MessageWriter, cache_point, tool_name
+from payload_plugins.translate.providers.bedrock.messages import MessageWriter, cache_point
+from payload_plugins.translate.turns import system_and_turns
 from payload_processor import dump_json
 
 _MODEL_FIELDS = "additionalModelRequestFields"
-_EFFORTS = {"minimal": "low", "low": "low", "medium": "medium"}
 
 
 def converse_body(request: ChatRequest, family: Family, *, adaptive_thinking: bool, allow_storage_urls: bool) -> Json:
     writer = MessageWriter(request, family, allow_storage_urls=allow_storage_urls)
+    claude.trim_prefill(request)
+    system, turns = system_and_turns(request)
     body: Json = {
-        "messages": writer.messages(),
-        "system": writer.blocks(request.system()),
+        "messages": [{"role": turn.role, "content": writer.blocks(turn.parts)} for turn in turns],
+        "system": writer.blocks(system),
         "toolConfig": _tool_config(request, family, list(writer.called)),
         "inferenceConfig": request.take_as(max_tokens="maxTokens"),
         "outputConfig": _output_config(request),
@@ -42,10 +45,10 @@ def _tool_config(request: ChatRequest, family: Family, called: list[str]) -> Jso
         return {}
     entries = []
     for tool in tools or map(Tool, called):
-        spec: Json = {"name": tool_name(tool.name), "inputSchema": {"json": {"type": "object", **tool.schema}}}
+        spec: Json = {"name": tool.name, "inputSchema": {"json": {"type": "object", **tool.schema}}}
         if tool.description:
             spec["description"] = tool.description
-        if tool.strict and family.takes_strict_tools:
+        if tool.strict:
             spec["strict"] = bool(request.take("strict_tools"))
         entries.append({"toolSpec": spec})
         if tool.cache and family.is_claude:
@@ -55,7 +58,7 @@ def _tool_config(request: ChatRequest, family: Family, called: list[str]) -> Jso
     if not tools or choice is None or choice.mode == "none":
         return {"tools": entries}
     request.take("tool_choice")
-    modes: Json = {"auto": {"auto": {}}, "required": {"any": {}}, "tool": {"tool": {"name": tool_name(choice.name)}}}
+    modes: Json = {"auto": {"auto": {}}, "required": {"any": {}}, "tool": {"tool": {"name": choice.name}}}
     return {"tools": entries, "toolChoice": modes[choice.mode]}
 
 
@@ -70,15 +73,10 @@ def _output_config(request: ChatRequest) -> Json:
 
 
 def _add_sampling(request: ChatRequest, family: Family, body: Json) -> None:
-    config = body["inferenceConfig"]
+    body["inferenceConfig"] |= request.take_as("temperature", top_p="topP")
     if family.is_claude:
-        for name, value in claude.sampling(request, family.model, body[_MODEL_FIELDS].get("thinking")).items():
-            (body[_MODEL_FIELDS] if name == "top_k" else config)["topP" if name == "top_p" else name] = value
-        return
-    config |= request.take_as("temperature", top_p="topP")
-    if "temperature" in config:
-        config["temperature"] = min(config["temperature"], 1)
-    if family.is_nova and request.top_k is not None:
+        body[_MODEL_FIELDS] |= request.take_as("top_k")
+    elif family.is_nova and request.top_k is not None:
         body[_MODEL_FIELDS]["inferenceConfig"] = request.take_as(top_k="topK")
 
 
@@ -91,31 +89,24 @@ def _add_stops(request: ChatRequest, family: Family, body: Json) -> None:
 
 
 def _add_effort(request: ChatRequest, reasoning: Reasoning, family: Family, body: Json) -> None:
-    effort = _EFFORTS.get(reasoning.level, "high")
-    if family.model.startswith("openai."):
+    effort = request.rules.nearest_effort(reasoning.level)
+    if "effort" not in (request.rules.thinking or ()):
+        return
+    if not family.is_nova:
         body[_MODEL_FIELDS]["reasoning_effort"] = effort
-    elif family.model.startswith("amazon.nova-2"):
+    else:
         settings = (request.max_tokens, request.temperature, request.top_p, request.top_k)
         if effort == "high" and any(value is not None for value in settings):  # Nova refuses them at that effort
             effort = "medium"
         body[_MODEL_FIELDS]["reasoningConfig"] = {"type": "enabled", "maxReasoningEffort": effort}
-    else:
-        return
     request.take("reasoning")
 
 
 def _add_thinking(request: ChatRequest, body: Json, *, adaptive: bool) -> None:
-    is_forced = bool(body["toolConfig"].get("toolChoice", {}).keys() & {"any", "tool"})
-    openings = [_opening(message) for message in body["messages"]]
-    if chosen := claude.thinking(request, openings, is_forced=is_forced, adaptive=adaptive):
+    chosen = fit_thinking(request, prefer_adaptive=adaptive)
+    if chosen.effort:
+        body["outputConfig"]["effort"] = chosen.effort
+    if chosen.setting:
         body[_MODEL_FIELDS]["thinking"] = chosen.setting
-        if chosen.effort:
-            body["outputConfig"]["effort"] = chosen.effort
-        if budget := chosen.setting.get("budget_tokens"):
-            body["inferenceConfig"].setdefault("maxTokens", budget + claude.ANSWER_TOKENS)
-
-
-def _opening(message: Json) -> str:
-    if message["role"] == "assistant":
-        return "thought" if "reasoningContent" in message["content"][0] else "answer"
-    return "result" if "toolResult" in message["content"][0] else "question"
+        if "budget_tokens" in chosen.setting:
+            body["inferenceConfig"].setdefault("maxTokens", claude.output_limit(request, chosen))

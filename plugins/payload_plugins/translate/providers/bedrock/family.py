@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from payload_plugins.translate.signatures import BEDROCK, CLAUDE
+
 # The maker's name comes last before the model's own, after any region: us.amazon.nova-pro-v1:0.
 _MODEL_ID = re.compile(r"(?:(?:[a-z]{2}|us-gov|apac|global)\.)?([a-z][a-z0-9]*\..+)")
 
@@ -25,9 +27,5 @@ class Family:
         return self.model.startswith("amazon.nova")
 
     @property
-    def takes_strict_tools(self) -> bool:
-        return not self.model.startswith(("amazon.", "meta.", "cohere.", "ai21."))
-
-    @property
-    def takes_unsigned_reasoning(self) -> bool:
-        return self.model.startswith(("openai.", "moonshot", "minimax."))
+    def signer(self) -> str:
+        return CLAUDE if self.is_claude else BEDROCK

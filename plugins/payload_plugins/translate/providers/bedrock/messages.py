@@ -1,6 +1,5 @@
 """A neutral conversation as Converse's `messages`."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -18,11 +17,8 @@ from payload_plugins.translate import (
 )
 from payload_plugins.translate.providers.bedrock.family import Family
 from payload_plugins.translate.providers.cloud_bodies import media_type_of
-from payload_plugins.translate.turns import GEMINI_MARK, no_messages, turns_of
+from payload_plugins.translate.signatures import BEDROCK, signed_by
 
-_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
-_CALL_ID = re.compile(r"[a-zA-Z0-9_.:-]{1,64}")
-_NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _NOT_IN_DOCUMENT_NAME = re.compile(r"[^a-zA-Z0-9()\[\]-]+")
 _AUDIO = ("mp3", "opus", "wav", "aac", "flac", "mp4", "ogg", "m4a", "mpeg", "pcm", "webm")
 _FORMATS = {
@@ -42,50 +38,31 @@ _FORMATS = {
 }
 
 
-def tool_name(name: str) -> str:
-    """The name itself if Converse takes it, or else a stand-in that is the same in every request."""
-    if _NAME.fullmatch(name):
-        return name
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
-    return f"{_NOT_IN_NAME.sub('_', name[:47])}_{digest[:16]}"
-
-
 def cache_point(marker: Json, family: Family) -> Json:
     ttl = {"ttl": "1h"} if marker.get("ttl") == "1h" and family.is_claude else {}
     return {"cachePoint": {"type": "default", **ttl}}
+
+
+def _reasoning(part: ReasoningPart) -> Json:
+    signature = signed_by(BEDROCK, part.signature) or part.signature
+    if part.redacted:
+        return {"redactedContent": signature}
+    return {"reasoningText": {"text": part.text, "signature": signature} if signature else {"text": part.text}}
 
 
 class MessageWriter:
     """Serves one request. `called` gathers the names of the tools that its history calls."""
 
     def __init__(self, request: ChatRequest, family: Family, *, allow_storage_urls: bool) -> None:
-        self._request = request
         self._family = family
         self._allow_storage_urls = allow_storage_urls
         self._takes_extras = family.is_claude or family.is_nova  # cache points, and the status of a result
-        self._id_uses: Counter[str] = Counter()
         self._document_names: Counter[str] = Counter()
         self.called: dict[str, None] = {}
         request.take("past_reasoning")
         if self._takes_extras:
             request.take("cache_markers")
             request.take("tool_errors")
-
-    def messages(self) -> list[Json]:
-        messages: list[Json] = []
-        for turn in turns_of(self._request):
-            blocks = self.blocks(turn.parts)
-            if blocks and messages and messages[-1]["role"] == turn.role:
-                messages[-1]["content"] += blocks
-            elif blocks:
-                messages.append({"role": turn.role, "content": blocks})
-        if not messages:
-            raise no_messages()
-        if messages[-1]["role"] == "assistant" and "text" in (last := messages[-1]["content"][-1]):
-            last["text"] = last["text"].rstrip()  # a prefill must not end in white space
-        if messages[0]["role"] == "assistant":  # a greeting, say; but the user must speak first
-            messages.insert(0, {"role": "user", "content": [{"text": "."}]})
-        return messages
 
     def blocks(self, parts: Sequence[Part]) -> list[Json]:
         blocks: list[Json] = []
@@ -106,31 +83,13 @@ class MessageWriter:
         if isinstance(part, MediaPart):
             return self._media(part)
         if isinstance(part, ReasoningPart):
-            return self._reasoning(part)
+            return {"reasoningContent": _reasoning(part)}
         if isinstance(part, ToolCallPart):
-            self._id_uses[part.id] += 1
             self.called[part.name] = None
-            use = {"toolUseId": self._id(part.id), "name": tool_name(part.name), "input": part.parsed_arguments()}
-            return {"toolUse": use}
+            return {"toolUse": {"toolUseId": part.id, "name": part.name, "input": part.parsed_arguments()}}
         content = [block for block in map(self._block, part.content) if block] or [{"text": "(no output)"}]
         status = {"status": "error"} if part.is_error and self._takes_extras else {}
-        return {"toolResult": {"toolUseId": self._id(part.call_id), "content": content, **status}}
-
-    def _reasoning(self, part: ReasoningPart) -> Json | None:
-        signature = "" if part.signature.startswith(GEMINI_MARK) else part.signature
-        if signature and part.redacted:
-            return {"reasoningContent": {"redactedContent": signature}}
-        if signature or (part.text and self._family.takes_unsigned_reasoning):
-            signed = {"signature": signature} if signature else {}
-            return {"reasoningContent": {"reasoningText": {"text": part.text, **signed}}}
-        self._request.drop("past_reasoning")
-        return None
-
-    def _id(self, id: str) -> str:
-        """Other providers number calls anew in each turn, and Converse wants no id twice."""
-        if (uses := self._id_uses[id]) > 1:
-            id = f"{id}__{uses}"
-        return id if _CALL_ID.fullmatch(id) and not self._family.is_claude else tool_name(id)
+        return {"toolResult": {"toolUseId": part.call_id, "content": content, **status}}
 
     def _media(self, part: MediaPart) -> Json:
         if not part.url:

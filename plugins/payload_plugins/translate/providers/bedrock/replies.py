@@ -7,6 +7,8 @@ from typing import Any
 
 from payload_plugins.translate import Json
 from payload_plugins.translate.providers.bedrock.event_stream import EventStreamFrame
+from payload_plugins.translate.providers.bedrock.family import Family
+from payload_plugins.translate.signatures import BEDROCK, tagged
 from payload_processor import Reject
 from payload_processor.streaming import Frame, Limits, Normaliser, Phase, StateBudget, StreamError, Usage, Violation
 
@@ -36,18 +38,14 @@ _STATUSES = {
     "ServiceUnavailableException": 503,
 }
 _BAD_KEY = re.compile(r"API key (?:is valid|format)|token has expired", re.IGNORECASE)
-_TOO_LONG = re.compile(r"(?:input|prompt) is too long|input tokens exceed|too many input tokens", re.IGNORECASE)
 
 
 class ConverseNormaliser(Normaliser):
-    """A stream is complete once it has had both messageStop and the metadata that follows it.
+    """A stream is complete once it has had both messageStop and the metadata that follows it."""
 
-    `tool_names` gives the client's name for each name that was sent.
-    """
-
-    def __init__(self, model: str, limits: Limits, tool_names: dict[str, str]) -> None:
+    def __init__(self, model: str, limits: Limits, family: Family) -> None:
         super().__init__(model, limits)
-        self._tool_names = tool_names
+        self._family = family
         self._has_metadata = False
         self._client_calls: set[int] = set()  # the other tool blocks are for tools that Bedrock runs itself
         # A client needs a signature whole, so its pieces wait here for the end of their block.
@@ -92,7 +90,7 @@ class ConverseNormaliser(Normaliser):
 
     def _start_call(self, use: Json, index: int) -> None:
         if use.get("type") != "server_tool_use":
-            self.tool_call("", index, id=use["toolUseId"], name=self._tool_names.get(use["name"], use["name"]))
+            self.tool_call("", index, id=use["toolUseId"], name=use["name"])
             self._client_calls.add(index)
 
     def _read_delta(self, delta: Json, index: int) -> None:
@@ -115,7 +113,8 @@ class ConverseNormaliser(Normaliser):
         if index in self._seals:
             value, redacted = self._seals.pop(index)
             self._budget.add(-len(value), -1)
-            self.signature((base64.b64encode(value) if redacted else value).decode(), index, redacted=redacted)
+            seal = (base64.b64encode(value) if redacted else value).decode()
+            self.signature(seal if self._family.is_claude else tagged(BEDROCK, seal), index, redacted=redacted)
         self.end_part(index)
 
     def _stop(self, body: Json) -> None:
@@ -163,6 +162,4 @@ def explained(error: Reject, kind: str, body: Any) -> Reject:
         error.status = 502
     if error.status == 403 and _BAD_KEY.search(error.message):
         error.status = 401
-    if error.status == 400 and _TOO_LONG.search(error.message):
-        error.code = "context_length_exceeded"
     return error

@@ -1,6 +1,7 @@
 """Cohere's v2 API."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from payload_plugins.translate import (
@@ -35,6 +36,9 @@ class Cohere(Provider):
     def base_url(self) -> str | None:
         return _ROUTE_AT_END.sub("", super().base_url() or "")
 
+    def signers(self, model: str) -> Collection[str]:
+        return ()
+
     def chat(self, request: ChatRequest) -> Call:
         return Call("/v2/chat", self.take_configured(request) | chat_body(request))
 
@@ -64,6 +68,4 @@ class Cohere(Provider):
         """Cohere's name for an error becomes the code, and the type follows from the status."""
         error = super().error(_STATUSES.get(status, status), body, headers)
         code = body.get("error_type") if isinstance(body, dict) else None
-        if error.message.startswith("too many tokens"):
-            code = "context_length_exceeded"
         return Reject(error.status, error.message, code=code if isinstance(code, str) else None)

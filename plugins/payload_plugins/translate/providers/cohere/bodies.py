@@ -1,7 +1,5 @@
 """The neutral request as a Cohere chat body, whose messages and tools are close to OpenAI's."""
 
-import re
-
 from payload_plugins.translate import ChatRequest, Json, openai_chat_body, untranslatable
 
 _NOT_AS_OPENAI = (
@@ -9,14 +7,13 @@ _NOT_AS_OPENAI = (
     *("output", "reasoning", "logit_bias", "n", "user", "logprobs", "parallel_tool_calls"),
     *("message_names", "stream_options"),
 )
-_THINKS_UNASKED = re.compile(r"reasoning|command-a-plus")
 _MAX_STOPS = 5
 _MAX_K = 500
 
 
 def chat_body(request: ChatRequest) -> Json:
     body = openai_chat_body(request, without=_NOT_AS_OPENAI) | _sampling(request)
-    thinks_unasked = _THINKS_UNASKED.search(request.model) is not None
+    thinks_unasked = request.rules.thinks_by_default
     reasoning = request.take("reasoning")
     thinks = reasoning.enabled if reasoning else thinks_unasked
     body["messages"] = [written for one in body["messages"] if (written := _message(one, request, thinks=thinks))]

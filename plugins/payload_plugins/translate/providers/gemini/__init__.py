@@ -1,6 +1,7 @@
 """Google's Gemini API, as AI Studio serves it."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from payload_plugins.translate.providers.cloud_bodies import merged
 from payload_plugins.translate.providers.gemini.array_stream import JsonArrayDecoder
 from payload_plugins.translate.providers.gemini.bodies import chat_body
 from payload_plugins.translate.providers.gemini.replies import GeminiNormaliser, explained
+from payload_plugins.translate.signatures import GEMINI
 from payload_processor import Headers, Parameters, Reject
 from payload_processor.streaming import FrameDecoder, Normaliser
 
@@ -49,6 +51,9 @@ class Gemini(Provider):
 
     def model_path(self, model: str) -> str:
         return f"/models/{escape_model(short_name(model))}"
+
+    def signers(self, model: str) -> Collection[str]:
+        return (GEMINI,)
 
     def chat(self, request: ChatRequest) -> Call:
         body = chat_body(request, allow_storage_urls=self.options.allow_storage_urls)

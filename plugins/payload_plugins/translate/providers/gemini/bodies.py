@@ -1,28 +1,26 @@
 """A neutral chat request as the body of `generateContent`."""
 
-import re
-
-from payload_plugins.translate import ChatRequest, Json, Reasoning, Tool
+from payload_plugins.translate import ChatRequest, Json, Reasoning, Tool, text_of
+from payload_plugins.translate.models.names import ModelName
 from payload_plugins.translate.providers.gemini.contents import ContentWriter
+from payload_plugins.translate.turns import system_and_turns
 
-_GENERATION = re.compile(r"gemini-(\d{1,2}(?:\.\d)?)(?!\d)")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY", "tool": "ANY"}
-_MAX_BUDGET, _MIN_PRO_BUDGET, _MAX_PRO_BUDGET = 24576, 128, 32768
 
 
 def chat_body(request: ChatRequest, *, allow_storage_urls: bool) -> Json:
-    # An alias such as gemini-flash-latest tells no generation.
-    generation = float(found[1]) if (found := _GENERATION.search(request.model)) else None
-    writer = ContentWriter(request, is_before_3=(generation or 3) < 3, allow_storage_urls=allow_storage_urls)
-    body: Json = {"contents": writer.contents()}
-    if system := request.system():
-        body["systemInstruction"] = {"parts": [{"text": part.text} for part in system]}
+    is_before_3 = ModelName.of(request.model).version < (3, 0) and "gemini-" in request.model
+    writer = ContentWriter(request, is_before_3=is_before_3, allow_storage_urls=allow_storage_urls)
+    system, turns = system_and_turns(request)
+    body: Json = {"contents": writer.contents(turns)}
+    if system:
+        body["systemInstruction"] = {"parts": [{"text": text_of([part])} for part in system]}
     if tools := request.take("tools"):
         body["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in tools]}]
         if choice := request.take("tool_choice"):
             names = {"allowedFunctionNames": [choice.name]} if choice.mode == "tool" else {}
             body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice.mode], **names}}
-    if config := _generation_config(request, generation):
+    if config := _generation_config(request):
         body["generationConfig"] = config
     return body
 
@@ -38,7 +36,7 @@ def _schema(schema: Json) -> Json:
     return {name: value for name, value in schema.items() if name != "$schema"}
 
 
-def _generation_config(request: ChatRequest, generation: float | None) -> Json:
+def _generation_config(request: ChatRequest) -> Json:
     config = request.take_as(
         "temperature",
         max_tokens="maxOutputTokens",
@@ -57,34 +55,28 @@ def _generation_config(request: ChatRequest, generation: float | None) -> Json:
         config["responseMimeType"] = "application/json"
         if output.schema is not None:
             config["responseJsonSchema"] = _schema(output.schema)
-    if request.reasoning and not request.reasoning.enabled:
-        config |= _least_thinking(request, generation)
-    elif request.reasoning and (generation or 3) >= 2.5:
-        amount = _thinking_amount(request.take("reasoning"), request.model, generation)
-        config["thinkingConfig"] = {"includeThoughts": True, **amount}
+    if request.reasoning and (thinking := _thinking(request, request.take("reasoning"))):
+        config["thinkingConfig"] = thinking
     return config
 
 
-def _least_thinking(request: ChatRequest, generation: float | None) -> Json:
-    """Pro models always think, so for them the client's wish stays untaken, and is reported."""
-    is_pro = "-pro" in request.model
-    if not is_pro or (generation or 3) < 2.5:
-        request.take("reasoning")
-    if generation is None or 2.5 <= generation < 3:
-        return {"thinkingConfig": {"thinkingBudget": _MIN_PRO_BUDGET if is_pro else 0}}
-    return {"thinkingConfig": {"thinkingLevel": "LOW" if is_pro else "MINIMAL"}} if generation >= 3 else {}
-
-
-def _thinking_amount(reasoning: Reasoning, model: str, generation: float | None) -> Json:
-    """Every generation takes a budget. Levels came with the third."""
-    is_pro = "-pro" in model
-    if reasoning.effort is None and reasoning.budget_tokens is None:
+def _thinking(request: ChatRequest, asked: Reasoning) -> Json:
+    """A model that always thinks is asked for the least that it takes."""
+    rules = request.rules
+    forms = rules.thinking or ()
+    if not forms if asked.enabled else not rules.can_stop_thinking:
+        request.drop("reasoning")
+    if not forms:
         return {}
-    if reasoning.budget_tokens is not None or (generation or 0) < 3:
-        return {"thinkingBudget": min(reasoning.budget, _MAX_PRO_BUDGET if is_pro else _MAX_BUDGET)}
-    levels = {
-        "minimal": "LOW" if is_pro else "MINIMAL",
-        "low": "LOW",
-        "medium": "HIGH" if is_pro and generation == 3 else "MEDIUM",
-    }
-    return {"thinkingLevel": levels.get(reasoning.level, "HIGH")}
+    if not asked.enabled:
+        if rules.efforts:
+            return {"thinkingLevel": rules.nearest_effort("minimal").upper()}
+        return {"thinkingBudget": 0 if rules.can_stop_thinking else rules.min_budget}
+    if asked.effort is None and asked.budget_tokens is None:
+        return {"includeThoughts": True}
+    if "budget" in forms and (asked.budget_tokens is not None or "effort" not in forms):
+        budget = min(asked.budget, rules.max_budget or asked.budget)
+        return {"includeThoughts": True, "thinkingBudget": max(budget, rules.min_budget) if budget > 0 else budget}
+    if asked.budget_tokens is not None:
+        request.drop("reasoning")
+    return {"includeThoughts": True, "thinkingLevel": rules.nearest_effort(asked.level).upper()}

@@ -7,6 +7,7 @@ from payload_plugins.translate import (
     ChatRequest,
     Json,
     MediaPart,
+    Message,
     Part,
     ReasoningPart,
     TextPart,
@@ -16,7 +17,7 @@ from payload_plugins.translate import (
     untranslatable,
 )
 from payload_plugins.translate.providers.cloud_bodies import media_type_of
-from payload_plugins.translate.turns import GEMINI_MARK, no_messages, turns_of
+from payload_plugins.translate.signatures import GEMINI, signed_by
 
 # Starts the ids that we make for calls that came without one. A model that gives none may refuse one.
 OWN_ID_PREFIX = "call_gw_"
@@ -34,18 +35,16 @@ class ContentWriter:
         self._allow_storage_urls = allow_storage_urls
         self._calls: dict[str, tuple[int, str]] = {}  # the last model turn's: id to position and name
 
-    def contents(self) -> list[Json]:
+    def contents(self, turns: list[Message]) -> list[Json]:
         self._request.take("tool_errors")
         self._request.take("past_reasoning")
         contents: list[Json] = []
-        for turn in turns_of(self._request):
+        for turn in turns:
             if turn.role == "assistant":
                 contents.append({"role": "model", "parts": self._model_parts(turn.parts)})
             else:
                 contents += ({"role": "user", "parts": parts} for parts in self._user_parts(turn.parts))
-        if not (contents := [content for content in contents if content["parts"]]):
-            raise no_messages()
-        return contents
+        return [content for content in contents if content["parts"]]
 
     def _model_parts(self, parts: list[Part]) -> list[Json]:
         written: list[Json] = []
@@ -55,10 +54,7 @@ class ContentWriter:
             if isinstance(part, ToolCallPart):
                 written.append(self._call(part))
             elif isinstance(part, ReasoningPart):
-                if part.signature.startswith(GEMINI_MARK):
-                    signature = part.signature.removeprefix(GEMINI_MARK)
-                elif part.redacted:
-                    self._request.drop("past_reasoning")
+                signature = signed_by(GEMINI, part.signature) or signature
                 if part.text:
                     written.append({"text": part.text, "thought": True})
             elif isinstance(part, TextPart | MediaPart):

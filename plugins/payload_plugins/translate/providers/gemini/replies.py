@@ -9,7 +9,7 @@ from typing import Any
 
 from payload_plugins.translate import Json
 from payload_plugins.translate.providers.gemini.contents import OWN_ID_PREFIX
-from payload_plugins.translate.turns import GEMINI_MARK
+from payload_plugins.translate.signatures import GEMINI, tagged
 from payload_processor import Reject, load_json
 from payload_processor.streaming import (
     Delta,
@@ -38,7 +38,6 @@ _FAILURES = {
     "MISSING_THOUGHT_SIGNATURE": 400,
 }
 _DELAY = re.compile(r"(\d{1,9}(?:\.\d+)?)s")
-_TOO_LONG = re.compile(r"exceeds the maximum number of tokens|input token count is|^prompt is too long", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -138,7 +137,7 @@ class GeminiNormaliser(Normaliser):
         if signature and candidate.has_thoughts:
             is_late = candidate.kind is not ReasoningDelta
             number = self._continue(candidate, ReasoningDelta)
-            self.signature(GEMINI_MARK + signature, number, candidate.index, redacted=is_late)
+            self.signature(tagged(GEMINI, signature), number, candidate.index, redacted=is_late)
             self._begin(candidate, None)
 
     def _candidate(self, index: int) -> _Candidate:
@@ -198,6 +197,4 @@ def explained(error: Reject, body: Any) -> Reject:
                         error.status, error.code = 401, "invalid_api_key"
                     case {"retryDelay": str(delay)} if seconds := _DELAY.fullmatch(delay):
                         error.headers = {"retry-after": str(math.ceil(float(seconds[1])))}
-    if error.status == 400 and _TOO_LONG.search(error.message):
-        error.code = "context_length_exceeded"
     return error

@@ -1,6 +1,7 @@
 """Hugging Face: Text Generation Inference (TGI), Inference Endpoints and the public router."""
 
 import re
+from collections.abc import Collection
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -23,6 +24,7 @@ from payload_plugins.translate.providers.huggingface.replies import (
     header_count,
     with_meaning,
 )
+from payload_plugins.translate.signatures import backend_signer
 from payload_processor import Headers, Parameters, PluginContext, Reject
 from payload_processor.streaming import Normaliser
 
@@ -67,6 +69,9 @@ class HuggingFace(Provider):
     def base_url(self) -> str:
         return self._root.geturl()
 
+    def signers(self, model: str) -> Collection[str]:
+        return (backend_signer(self.config.name),)
+
     def chat(self, request: ChatRequest) -> Call:
         body = tgi_chat_body(request) if self._server == "tgi" else chat_body(request)
         place = self._model_place(request.model) if self._root.path.endswith("/hf-inference") else ""
@@ -105,7 +110,9 @@ class HuggingFace(Provider):
     def normaliser(self, request: GenerationRequest, headers: Headers) -> Normaliser:
         if isinstance(request, CompletionsRequest):
             return GenerateNormaliser(request, headers, self.limits)
-        return HubChatNormaliser(request, self.limits, require_done=self.options.require_done)
+        normaliser = HubChatNormaliser(request, self.limits, require_done=self.options.require_done)
+        normaliser.signer = backend_signer(self.config.name)
+        return normaliser
 
     def read_embeddings(self, request: EmbeddingsRequest, body: Any, headers: Headers) -> Embeddings:
         vectors = body if isinstance(body[0], list) else [body]

@@ -11,6 +11,7 @@ from payload_plugins.translate import (
     openai_chat_body,
     untranslatable,
 )
+from payload_plugins.translate.fitting.settings import fit_effort
 from payload_plugins.translate.formats.fields import Fields
 
 _NOT_IN_TGI_CHAT = ("user", "reasoning", "output", "parallel_tool_calls", "strict_tools", "image_detail")
@@ -21,6 +22,7 @@ _NATIVE_ONLY = ("repetition_penalty", "typical_p", "truncate", "watermark", "gra
 def chat_body(request: ChatRequest) -> Json:
     """For the router, whose providers each take fields of their own."""
     _read_chat_parameters(request)
+    fit_effort(request, on_chat_api=True)
     body = openai_chat_body(request) | request.take_as("top_k")
     extra = request.take_extra_for(Api.CHAT)
     if extra.pop("options", None) is not None:

@@ -103,11 +103,11 @@ class HubChatNormaliser(_WithoutStops, CompatibleChat):
             choice = {**choice, "delta": {**delta, "tool_calls": [delta["tool_calls"]]}}
         super().on_choice(choice, index)
 
-    def _on_call(self, call: dict[str, Any], index: int) -> None:
+    def on_call(self, call: dict[str, Any], index: int) -> None:
         function = call.get("function") or {}
         if "parameters" in function:  # TGI 1.4's name for the arguments
             call = {**call, "function": {"arguments": function["parameters"], **function}}
-        super()._on_call(call, index)
+        super().on_call(call, index)
 
     def complete(self) -> None:
         if self.call_count and not self.finished:

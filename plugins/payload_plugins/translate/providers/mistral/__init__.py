@@ -1,6 +1,7 @@
 """Mistral's API. It looks like OpenAI's, but refuses unknown fields, so OpenAI clients are translated too."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from payload_plugins.translate import (
@@ -15,6 +16,7 @@ from payload_plugins.translate import (
 )
 from payload_plugins.translate.providers.mistral.bodies import chat_body, infill_body, prefill
 from payload_plugins.translate.providers.mistral.replies import MistralNormaliser
+from payload_plugins.translate.signatures import MISTRAL
 from payload_processor import Headers, Reject
 from payload_processor.streaming import Normaliser
 
@@ -32,6 +34,9 @@ class Mistral(Provider):
     def base_url(self) -> str | None:
         return _ROUTE_AT_END.sub("", super().base_url() or "")
 
+    def signers(self, model: str) -> Collection[str]:
+        return (MISTRAL,)
+
     def chat(self, request: ChatRequest) -> Call:
         body = chat_body(request)
         return Call("/v1/chat/completions", self.take_configured(request) | body)
@@ -39,7 +44,7 @@ class Mistral(Provider):
     def completions(self, request: CompletionsRequest) -> Call:
         if "codestral" not in request.model.lower():
             raise untranslatable("requests to /v1/completions, which Mistral serves only with Codestral")
-        return Call("/v1/fim/completions", infill_body(request))
+        return Call("/v1/fim/completions", infill_body(request, self.model_table.rules(request.model).max_temperature))
 
     def embeddings(self, request: EmbeddingsRequest) -> Call:
         """Configured fields that are meant for chat would be refused here, so only the known one passes."""
@@ -61,5 +66,5 @@ class Mistral(Provider):
         """Mistral's name for an error becomes the code, and the type follows from the status."""
         fields = body if isinstance(body, dict) else {}
         error = super().error(status, fields["message"] if isinstance(fields.get("message"), dict) else body, headers)
-        code = "context_length_exceeded" if "maximum context length" in error.message else fields.get("type")
+        code = fields.get("type")
         return Reject(error.status, error.message, code=code if isinstance(code, str) else error.code)

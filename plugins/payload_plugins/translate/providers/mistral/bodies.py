@@ -1,9 +1,6 @@
 """The neutral request as a body for Mistral, which is strict about fields, call ids and the order of roles."""
 
 import copy
-import hashlib
-import re
-import string
 from collections.abc import Sequence
 
 from payload_plugins.translate import (
@@ -21,13 +18,11 @@ from payload_plugins.translate import (
     openai_chat_body,
     text_of,
 )
-from payload_plugins.translate.turns import GEMINI_MARK, turns_of
+from payload_plugins.translate.signatures import MISTRAL, signed_by
+from payload_plugins.translate.turns import system_and_turns
 
 _NOT_AS_OPENAI = ("temperature", "top_p", "seed", "user", "logit_bias", "stream_options")
 _OWN_FIELDS = ("prediction", "prompt_cache_key", "prompt_mode", "metadata", "min_tokens", "repetition_penalty")
-_MAX_TEMPERATURE = 1.5
-_CALL_ID = re.compile(r"[a-zA-Z0-9]{9}")
-_ID_ALPHABET = string.ascii_letters + string.digits
 # A user message may not follow a tool's, and an assistant message may not be empty.
 _BRIDGE = {"role": "assistant", "content": "OK."}
 
@@ -38,12 +33,14 @@ def chat_body(request: ChatRequest) -> Json:
     body = openai_chat_body(without_messages, without=(*_NOT_AS_OPENAI, "message_names"))
     body |= {"messages": _messages(request), **_sampling(request), **request.take_as("top_k")}
     if body.get("reasoning_effort", "none") != "none":
-        body["reasoning_effort"] = "high"  # the one level that Mistral's models take
+        body["reasoning_effort"] = request.rules.nearest_effort(body["reasoning_effort"])
     return body | {name: request.extra.pop(name) for name in _OWN_FIELDS if name in request.extra}
 
 
-def infill_body(request: CompletionsRequest) -> Json:
+def infill_body(request: CompletionsRequest, max_temperature: float | None) -> Json:
     body = {"model": request.model, "prompt": request.prompt, "stream": request.stream}
+    if request.temperature and max_temperature is not None:
+        request.temperature = min(request.temperature, max_temperature)
     return body | _sampling(request) | request.take_as("max_tokens", "stop", "suffix")
 
 
@@ -57,8 +54,6 @@ def prefill(request: ChatRequest) -> str:
 
 def _sampling(request: GenerationRequest) -> Json:
     fields = request.take_as("temperature", "top_p")
-    if "temperature" in fields:
-        fields["temperature"] = min(fields["temperature"], _MAX_TEMPERATURE)
     if 0 in fields.values():  # either zero means greedy, for which Mistral takes only this pair
         fields = {"temperature": 0, "top_p": 1}
     if request.seed is not None and request.seed >= 0:
@@ -67,10 +62,9 @@ def _sampling(request: GenerationRequest) -> Json:
 
 
 def _messages(request: ChatRequest) -> list[Json]:
-    """System text goes first, since it may not follow an assistant's or a tool's message."""
-    system = text_of(request.system(), "\n\n")
-    written: list[Json] = [{"role": "system", "content": system}] if system else []
-    for turn in turns_of(request):
+    system, turns = system_and_turns(request)
+    written: list[Json] = [{"role": "system", "content": text_of(system, "\n\n")}] if system else []
+    for turn in turns:
         written += _assistant(turn) if turn.role == "assistant" else _user(turn)
     if prefill(request):
         written[-1]["prefix"] = True
@@ -80,7 +74,7 @@ def _messages(request: ChatRequest) -> list[Json]:
 def _user(turn: Message) -> list[Json]:
     results = [part for part in turn.parts if isinstance(part, ToolResultPart)]
     written: list[Json] = [
-        {"role": "tool", "tool_call_id": _call_id(result.call_id), "name": result.name, "content": result.text}
+        {"role": "tool", "tool_call_id": result.call_id, "name": result.name, "content": result.text}
         for result in results
     ]
     media = [part for result in results for part in result.content if isinstance(part, MediaPart)]
@@ -100,21 +94,12 @@ def _assistant(turn: Message) -> list[Json]:
 
 def _thought(part: ReasoningPart) -> Json:
     chunk: Json = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}
-    is_signed = part.signature and not part.signature.startswith(GEMINI_MARK)
-    return chunk | {"signature": part.signature} if is_signed else chunk
+    return chunk | {"signature": signed_by(MISTRAL, part.signature)} if part.signature else chunk
 
 
 def _call(call: ToolCallPart) -> Json:
     function = {"name": call.name, "arguments": call.arguments.strip() or "{}"}
-    return {"id": _call_id(call.id), "type": "function", "function": function}
-
-
-def _call_id(id: str) -> str:
-    """Nine letters or digits, and the same ones for a call and its result."""
-    if _CALL_ID.fullmatch(id):
-        return id
-    digest = hashlib.sha256(id.encode(errors="surrogatepass")).digest()
-    return "".join(_ID_ALPHABET[byte % len(_ID_ALPHABET)] for byte in digest[:9])
+    return {"id": call.id, "type": "function", "function": function}
 
 
 def _content(parts: Sequence[Part]) -> str | list[Json]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from payload_plugins.translate import Json
+from payload_plugins.translate.signatures import MISTRAL, tagged
 from payload_processor.streaming import ChatNormaliser, Limits, Phase, StreamError, Violation, token_count
 
 _NO_ID = "null"
@@ -72,7 +73,7 @@ class MistralNormaliser(ChatNormaliser):
         text = thinking if isinstance(thinking, str) else "".join(piece.get("text", "") for piece in thinking)
         self.reasoning(text, state.thought, index)
         if signature := item.get("signature"):
-            self.signature(signature, state.thought, index)
+            self.signature(tagged(MISTRAL, signature), state.thought, index)
             state.thought += 1
 
     def _on_tool_call(self, call: Json, state: _Choice, index: int) -> None:

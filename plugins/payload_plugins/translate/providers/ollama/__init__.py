@@ -1,6 +1,7 @@
 """Ollama's native API. Unlike its OpenAI-compatible routes, this takes the context size and other model options."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 from payload_plugins.translate import (
@@ -22,7 +23,6 @@ from payload_processor.streaming import FrameDecoder, JsonLinesDecoder, Normalis
 
 _ROUTE_AT_END = re.compile(r"(?<!/)(?:/api(?:/chat|/generate|/embed)?|/v1)/*(?=\?|$)")
 _TOP_LEVEL = ("keep_alive", "think", "format", "raw", "system", "template", "truncate", "shift")
-_TOO_LONG = re.compile(r"prompt too long|exceeds (?:the|maximum) context length")
 
 
 class Ollama(Provider):
@@ -42,6 +42,9 @@ class Ollama(Provider):
 
     def base_url(self) -> str | None:
         return _ROUTE_AT_END.sub("", super().base_url() or "")
+
+    def signers(self, model: str) -> Collection[str]:
+        return ()
 
     def chat(self, request: ChatRequest) -> Call:
         return Call("/api/chat", self._with_configured(request, chat_body(request), sampling(request)))
@@ -87,8 +90,6 @@ class Ollama(Provider):
 
     def error(self, status: int, body: Any, headers: Headers) -> Reject:
         error = super().error(status, body, headers)
-        if _TOO_LONG.search(error.message):
-            return Reject(400, error.message, code="context_length_exceeded")
         if status == 404 and error.message.startswith("model "):
             error.code = "model_not_found"
         return error

@@ -18,8 +18,6 @@ from payload_plugins.translate import (
     untranslatable,
 )
 
-_LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
-
 
 def sampling(request: GenerationRequest) -> Json:
     same = ("temperature", "top_p", "top_k", "stop", "seed", "frequency_penalty", "presence_penalty")
@@ -35,7 +33,7 @@ def chat_body(request: ChatRequest) -> Json:
     if output := request.take("output"):
         body["format"] = output.schema or "json"
     if reasoning := request.take("reasoning"):
-        body["think"] = _think(reasoning, request.model)
+        body["think"] = _think(reasoning, request)
     if (alternatives := request.take("logprobs")) is not None:
         body |= {"logprobs": True, "top_logprobs": alternatives}
     return body
@@ -58,10 +56,14 @@ def _tool(tool: Tool) -> Json:
     return {"type": "function", "function": function}
 
 
-def _think(reasoning: Reasoning, model: str) -> bool | str:
-    """gpt-oss goes by levels and ignores a boolean. Other models refuse a level."""
-    if reasoning.enabled and "gpt-oss" in model.lower():
-        return _LEVELS.get(reasoning.level, "high")
+def _think(reasoning: Reasoning, request: ChatRequest) -> bool | str:
+    """A model that goes by levels ignores a boolean, and the others refuse a level."""
+    rules = request.rules
+    if rules.efforts and reasoning.enabled:
+        return rules.nearest_effort(reasoning.level)
+    if not (reasoning.enabled or rules.can_stop_thinking):
+        request.drop("reasoning")
+        return rules.nearest_effort("minimal")
     return reasoning.enabled
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from dataclasses import replace
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -115,6 +115,9 @@ class Vertex(Gemini):
         if api is Api.MESSAGES:
             return replace(self._to_claude(body), dropped=direct.dropped)
         return self._to_claude_counter(body)
+
+    def signers(self, model: str) -> Collection[str]:
+        return (self._claude.signers if _is_claude(model) else super().signers)(model)
 
     def chat(self, request: ChatRequest) -> Call:
         return self._to_claude(self._claude.chat(request).body) if _is_claude(request.model) else super().chat(request)

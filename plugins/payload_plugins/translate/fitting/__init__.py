@@ -1,0 +1,28 @@
+"""Fitting a request to what its model accepts, before any provider sees it.
+
+Each step edits the neutral request, never the client's body, and reports what it changes with `drop`. What becomes of
+a turn depends on no later turn's content, so the next request begins alike, and caches and signatures hold.
+"""
+
+from collections.abc import Collection
+
+from payload_plugins.translate.fitting.calls import fit_arguments, fit_call_ids, fit_tool_names, pair_calls
+from payload_plugins.translate.fitting.schemas import fit_schemas
+from payload_plugins.translate.fitting.settings import fit_settings
+from payload_plugins.translate.fitting.state import remove_billing_header, remove_foreign_state
+from payload_plugins.translate.fitting.turns import fit_turns
+from payload_plugins.translate.neutral import ChatRequest
+
+
+def fit(request: ChatRequest, signers: Collection[str]) -> None:
+    """Goes by `request.rules`. `signers` are those whose state the backend takes back."""
+    if request.messages:
+        remove_foreign_state(request, signers)
+        remove_billing_header(request)
+        fit_arguments(request)
+        pair_calls(request)
+        fit_turns(request)
+        fit_call_ids(request)
+    fit_tool_names(request)
+    fit_schemas(request)
+    fit_settings(request)

@@ -1,0 +1,71 @@
+"""Sampling, limits, the choice of tools, the user's id, and the level of effort."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from payload_plugins.translate.neutral import ChatRequest, Reasoning
+
+# Models that refuse a setting still take its default value.
+_DEFAULTS = {"temperature": 1, "top_p": 1}
+
+
+def fit_settings(request: ChatRequest) -> None:
+    rules = request.rules
+    leave_out(request, rules.refuses)
+    if request.top_p is not None and request.temperature is not None and not rules.temperature_with_top_p:
+        (request.tidied if request.top_p == 1 else request.drop)("top_p")
+        request.top_p = None
+    if rules.max_temperature is not None and (request.temperature or 0) > rules.max_temperature:
+        request.temperature = rules.max_temperature
+        request.tidied("temperature")
+    if rules.max_output_tokens and (request.max_tokens or 0) > rules.max_output_tokens:
+        request.max_tokens = rules.max_output_tokens
+        request.drop("max_tokens")
+    if request.forces_a_call and not rules.forced_tools:
+        request.tool_choice = None
+        request.drop("tool_choice")
+    if request.user and rules.user_ids and not re.fullmatch(rules.user_ids, request.user):
+        request.user = hashlib.sha256(request.user.encode(errors="surrogatepass")).hexdigest()
+        request.tidied("user")
+
+
+def leave_out(request: ChatRequest, settings: Iterable[str]) -> None:
+    for name in settings:
+        value = getattr(request, name)
+        if value is None or value == []:
+            continue
+        if value != _DEFAULTS.get(name):
+            request.drop(name)
+        elif request.passes_through:
+            continue
+        if name == "strict_tools":
+            for tool in value:
+                tool.strict = False
+        else:
+            setattr(request, name, [] if name == "stop" else None)
+
+
+def fit_effort(request: ChatRequest, *, on_chat_api: bool) -> None:
+    """For a backend that is asked to think in OpenAI's words. Afterwards the model takes `reasoning.level`."""
+    rules, asked = request.rules, request.reasoning
+    if asked and rules.thinking == ():
+        request.reasoning = None
+        (request.drop if asked.enabled else request.tidied)("reasoning")
+    elif asked and asked.enabled:
+        if (level := rules.nearest_effort(asked.level)) != asked.level:
+            request.reasoning = Reasoning(effort=level)
+            if asked.effort:
+                request.drop("reasoning")
+    elif asked and not rules.can_stop_thinking:
+        request.reasoning = Reasoning(effort=rules.nearest_effort("minimal"))
+        request.drop("reasoning")
+    effort = request.reasoning.level if request.reasoning else None
+    is_refused = on_chat_api and rules.needs_responses(has_tools=bool(request.tools), effort=effort)
+    if is_refused and rules.chat_api != "never" and rules.can_stop_thinking:
+        request.reasoning = Reasoning(enabled=False)
+        request.drop("reasoning")
+    if rules.thinking:
+        request.disables_reasoning_routinely = False  # this model is known to understand "none"
+    if request.reasoning.enabled if request.reasoning else rules.thinks_by_default:
+        leave_out(request, rules.refuses_while_thinking)

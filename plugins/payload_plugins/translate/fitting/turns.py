@@ -1,0 +1,134 @@
+"""Who speaks when: empty turns, the places of system messages, and the order of roles."""
+
+from itertools import groupby
+
+from payload_plugins.translate.neutral import (
+    ChatRequest,
+    MediaPart,
+    Message,
+    Part,
+    ReasoningPart,
+    TextPart,
+    ToolResultPart,
+    invalid,
+    text_of,
+)
+
+_FILLER = "."  # for a turn that must have text, and has nothing to say
+
+
+def fit_turns(request: ChatRequest) -> None:
+    rules = request.rules
+    if not rules.empty_turns:
+        if not any(map(_says_something, request.messages)):
+            raise invalid("messages must hold a message that is not empty.")
+        _fill_empty_turns(request)
+    if rules.system_messages != "anywhere":
+        _place_system_messages(request)
+    _open_with_the_user(request)
+    if not rules.repeated_roles:
+        _merge_neighbours(request)
+    if not rules.lone_documents:
+        _accompany_documents(request)
+
+
+def _is_blank(part: Part) -> bool:
+    return isinstance(part, TextPart) and (not part.text or part.text.isspace())
+
+
+def _says_something(message: Message) -> bool:
+    return any(not (_is_blank(part) or isinstance(part, ReasoningPart)) for part in message.parts)
+
+
+def _leading_count(messages: list[Message]) -> int:
+    return next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+
+
+def _fill_empty_turns(request: ChatRequest) -> None:
+    """An empty turn gets a filler. Were it left out, its neighbours would merge, or another role would speak last."""
+    messages: list[Message] = []
+    for role, group in groupby(request.messages, lambda message: message.role):
+        turn = list(group)
+        is_empty = role != "system" and not any(map(_says_something, turn))
+        is_prefill = role == "assistant" and turn[-1] is request.messages[-1]
+        if is_empty and is_prefill and request.passes_through and not any(message.parts for message in turn):
+            messages += turn  # the Messages API allows this one
+            continue
+        if is_empty or request.passes_through:  # the providers' own writers skip blank texts
+            turn = [message for message in turn if _remove_blanks(message, request)]
+        if is_empty:
+            request.drop("messages.empty")
+            if is_prefill:
+                continue  # it asks for nothing but the model's turn
+            turn = turn or [Message(role, [])]
+            turn[-1].parts.append(TextPart(_FILLER))
+        messages += turn
+    request.messages = messages
+
+
+def _remove_blanks(message: Message, request: ChatRequest) -> bool:
+    """Whether the message stays. A system message without content may be there for its other fields."""
+    if not message.parts and message.role == "system":
+        return True
+    parts = [part for part in message.parts if not _is_blank(part)]
+    if not parts or len(parts) < len(message.parts):
+        message.parts = parts
+        request.drop("messages.empty")
+    return bool(parts)
+
+
+def _place_system_messages(request: ChatRequest) -> None:
+    """A late one that may not stand becomes the user's text. Moving it to the top would change every earlier turn."""
+    messages, places = request.messages, request.rules.system_messages
+    count = _leading_count(messages)
+    placed = messages[:count]
+    if places == "single" and count > 1:
+        placed = [Message("system", [TextPart(text_of([part for one in placed for part in one.parts], "\n\n"))])]
+        request.tidied("messages.system")
+    runs = [list(run) for _, run in groupby(messages[count:], lambda message: message.role)]
+    for at, run in enumerate(runs):
+        if run[0].role == "system" and not (places == "afterUser" and _awaits_reply(runs, at)):
+            for message in run:
+                if texts := [part for part in message.parts if isinstance(part, TextPart) and not _is_blank(part)]:
+                    placed.append(Message("user", [*texts]))
+                    request.drop("messages.system")
+                elif places == "afterUser":
+                    placed.append(message)
+                else:
+                    request.tidied("messages.system")
+        else:
+            placed += run
+    request.messages = placed
+
+
+def _awaits_reply(runs: list[list[Message]], at: int) -> bool:
+    return runs[at - 1][0].role == "user" and (at + 1 == len(runs) or runs[at + 1][0].role == "assistant")
+
+
+def _open_with_the_user(request: ChatRequest) -> None:
+    messages, rules = request.messages, request.rules
+    at = _leading_count(messages)
+    if (not rules.empty_turns) if at == len(messages) else (messages[at].role != "user" and not rules.assistant_first):
+        messages.insert(at, Message("user", [TextPart(_FILLER)]))
+        request.drop("messages.first_turn")
+
+
+def _merge_neighbours(request: ChatRequest) -> None:
+    merged: list[Message] = []
+    for message in request.messages:
+        has_results = any(isinstance(part, ToolResultPart) for part in message.parts)
+        if merged and merged[-1].role == message.role and not has_results:
+            merged[-1].parts += message.parts
+        else:
+            merged.append(message)
+    request.messages = merged
+
+
+def _accompany_documents(request: ChatRequest) -> None:
+    for _, group in groupby(request.messages, lambda message: message.role):
+        turn = list(group)
+        parts = [part for message in turn for part in message.parts]
+        has_document = any(isinstance(part, MediaPart) and part.kind == "document" for part in parts)
+        if has_document and not any(isinstance(part, TextPart) and not _is_blank(part) for part in parts):
+            turn[-1].parts.append(TextPart(_FILLER))
+            request.drop("messages.lone_document")

@@ -1,0 +1,71 @@
+"""Giving renamed tools their names back in a reply."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from payload_plugins.translate.provider import FrameSource
+from payload_processor import Dialect, Event, ToolCallDelta, dump_json, load_json
+from payload_processor.streaming import Frame, Limits, SseDecoder
+
+_NAME_FIELD = re.compile(rb'("(?:tool_)?name"\s*:\s*)"([\w-]+)"')
+
+
+def restored_events(events: Sequence[Event], client_names: Mapping[str, str]) -> list[Event]:
+    return [
+        replace(event, name=client_names[event.name])
+        if isinstance(event, ToolCallDelta) and event.name in client_names
+        else event
+        for event in events
+    ]
+
+
+def restored_json(raw: bytes, client_names: Mapping[str, str]) -> bytes:
+    """For a reply that passes through. A stand-in holds a hash, so no other field can have it as its name."""
+
+    def restored(found: re.Match[bytes]) -> bytes:
+        name = client_names.get(found[2].decode())
+        return found[0] if name is None else found[1] + dump_json(name)
+
+    return _NAME_FIELD.sub(restored, raw)
+
+
+class RestoredStream:
+    """The frames of a stream that passes through."""
+
+    def __init__(self, source: FrameSource, client_names: Mapping[str, str]) -> None:
+        self._source = source
+        self._client_names = client_names
+        self.completed = False
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        return self._restored(self._source.feed(data))
+
+    def end(self) -> Iterator[Frame]:
+        return self._restored(self._source.end())
+
+    def _restored(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            payload = frame.payload and restored_json(frame.payload, self._client_names)
+            yield frame if payload == frame.payload else Frame.of(load_json(payload or b""), frame.event, frame.id)
+        self.completed = self._source.completed
+
+
+class NativeFrames:
+    """A stream's frames as they came, up to its end marker."""
+
+    def __init__(self, dialect: Dialect, limits: Limits) -> None:
+        self._dialect = dialect
+        self._framing = SseDecoder(limits)
+        self.completed = False
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        return self._watched(self._framing.feed(data))
+
+    def end(self) -> Iterator[Frame]:
+        return self._watched(self._framing.end(self._dialect.ends_stream))
+
+    def _watched(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            self.completed = self.completed or self._dialect.ends_stream(frame)
+            yield frame

@@ -1,0 +1,102 @@
+"""The opaque state that compatible servers attach to a reply, and want back: `reasoning_details`, `extra_content`.
+
+It travels as a signature that names the backend. The texts of its entries stay out of it, where guards cannot read
+them, and are taken from the message's reasoning when it comes back.
+"""
+
+import base64
+from typing import Any
+
+from payload_plugins.translate.neutral import Json
+from payload_plugins.translate.signatures import backend_state, tagged
+from payload_processor import dump_json, load_json
+from payload_processor.streaming import Limits, StateBudget
+
+_TEXT_FIELDS = ("text", "summary")
+_OPAQUE_FIELDS = ("type", "id", "format", "index", "data", "signature")
+
+
+def packed(signer: str, state: Json) -> str:
+    return tagged(signer, base64.b64encode(dump_json(state)).decode())
+
+
+def unpacked(signature: str) -> Json:
+    """Empty for any other signature. The client may have changed it, so nothing in it is trusted."""
+    try:
+        state = load_json(base64.b64decode(backend_state(signature)))
+    except ValueError:
+        return {}
+    return state if isinstance(state, dict) else {}
+
+
+def extra_content(signature: str) -> Json:
+    state = unpacked(signature) if signature else {}
+    return {"extra_content": state["extra_content"]} if "extra_content" in state else {}
+
+
+def message_fields(signatures: list[str], reasoning: str) -> Json:
+    """What an assistant message needs beside its standard fields."""
+    fields: Json = {}
+    entries: list[Any] = []
+    for signature in signatures:
+        fields |= extra_content(signature)
+        details = unpacked(signature).get("reasoning_details")
+        entries += details if isinstance(details, list) else ()
+    if details := [detail for entry in entries if isinstance(entry, dict) and (detail := _detail(entry, reasoning))]:
+        fields["reasoning_details"] = details
+    return fields
+
+
+def _detail(entry: Json, reasoning: str) -> Json | None:
+    """None if its text is missing, since its signature would not fit."""
+    detail = {name: value for name, value in entry.items() if name in _OPAQUE_FIELDS}
+    for name in _TEXT_FIELDS:
+        match entry.get(name):
+            case [int(start), int(end)] if 0 <= start <= end <= len(reasoning):
+                detail[name] = reasoning[start:end]
+            case [_, _]:
+                return None
+    return detail
+
+
+def text_in(details: list[Json]) -> str:
+    return "".join(detail.get(name) or "" for detail in details for name in _TEXT_FIELDS)
+
+
+class StateCollector:
+    """Serves one choice. A stream sends an entry in pieces, and its signature last."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._budget = StateBudget(limits)
+        self._entries: list[Json] = []
+        self._extra_content: Any = None
+        self._length = 0  # of all entries' texts so far
+
+    def add(self, details: list[Json], extra_content: Any) -> None:
+        self._extra_content = extra_content or self._extra_content
+        for detail in details:
+            entry = self._entry_for(detail)
+            given = {name: detail[name] for name in _OPAQUE_FIELDS if detail.get(name) not in (None, "")}
+            self._budget.add(sum(len(str(value)) for name, value in given.items() if entry.get(name) != value))
+            entry |= given
+            for name in _TEXT_FIELDS:
+                if isinstance(text := detail.get(name), str):
+                    start = entry[name][0] if name in entry else self._length
+                    self._length += len(text)
+                    entry[name] = [start, self._length]
+
+    def _entry_for(self, detail: Json) -> Json:
+        last = self._entries[-1] if self._entries else {}
+        is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if not (last and is_same) or "data" in last or "signature" in last:
+            self._budget.add(items=1)
+            self._entries.append({})
+        return self._entries[-1]
+
+    def take(self) -> Json:
+        """What has come since the last call, if any of it is opaque."""
+        state: Json = {"extra_content": self._extra_content} if self._extra_content else {}
+        self._extra_content = None
+        if any("data" in entry or "signature" in entry for entry in self._entries):
+            state["reasoning_details"], self._entries = self._entries, []
+        return state
