@@ -27,7 +27,12 @@ class Modes:
         """What selects full duplex for the response, or None where Envoy is known to ignore it."""
         if self.request == FULL_DUPLEX or self.sends_body_early:
             return None
-        return wire.full_duplex_response_override(self.request)
+        return wire.mode_override(self.request, FULL_DUPLEX)
+
+    @cached_property
+    def trailers_override(self) -> bytes:
+        """What asks for the request's trailers, and keeps both body modes. An `override` after it wins."""
+        return wire.mode_override(self.request, self.response)
 
 
 def mode_name(mode: int) -> str:

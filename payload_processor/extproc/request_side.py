@@ -41,7 +41,11 @@ class RequestSide:
                 if declared.isascii() and declared.isdigit():
                     self._expect(int(declared[:20]))
                 self._waiting = True
-                return [] if mode == FULL_DUPLEX else [wire.reply("request_headers")]
+                if mode == FULL_DUPLEX:
+                    return []
+                # With no length declared, only trailers may follow. Unless Envoy sends them, which Envoy Gateway
+                # cannot be set to do, such a request would go upstream without the hooks.
+                return [wire.reply("request_headers") + (b"" if self._declared else self._modes.trailers_override)]
             request.content.withhold(request_body_unavailable(self._modes))
         headers, body = await self._exchange.run_request(b"")
         if body is not None:

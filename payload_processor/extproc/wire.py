@@ -158,14 +158,14 @@ def _struct_value(value: Any) -> Any:
     return [_struct_value(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def full_duplex_response_override(request_body_mode: pb.BodySendMode) -> bytes:
+def mode_override(request_body_mode: pb.BodySendMode, response_body_mode: pb.BodySendMode) -> bytes:
     # A body mode that is left out becomes NONE, and without trailers a response that has them never ends.
     mode = pb.ProcessingMode(
         request_body_mode=request_body_mode,
         request_trailer_mode=pb.SEND,
         response_header_mode=pb.SEND,
-        response_body_mode=pb.FULL_DUPLEX_STREAMED,
-        response_trailer_mode=pb.SEND,
+        response_body_mode=response_body_mode,
+        response_trailer_mode=pb.SKIP if response_body_mode == pb.NONE else pb.SEND,
     )
     return pb.ProcessingResponse(mode_override=mode).SerializeToString()
 

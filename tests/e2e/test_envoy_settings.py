@@ -1,12 +1,14 @@
 """An Envoy that is set up wrongly must not let traffic past the plugins."""
 
+import socket
+
 import httpx
 import pytest
 
 from payload_processor.testing import BackendReply
 from tests.support import chat, wait_for
 from tests.support.backend import HANG, Script
-from tests.support.gateway import ext_proc_filter
+from tests.support.gateway import connection_manager, ext_proc_filter
 
 GUARD = 'plugins: [{type: "tests.support.plugins:DenyEvents"}]'
 ROUTER = """
@@ -40,6 +42,18 @@ def test_a_request_mode_that_hides_the_body_serves_only_chains_that_need_none(st
     assert f"request_body_mode is {request_mode}" in gateway.log
     assert gateway.http.post("/headers", json=chat()).status_code == 200
     assert (backend.last.body, backend.last.headers["x-tag"]) == (chat(), "tagged")
+
+
+def test_without_request_trailer_mode_a_request_with_only_trailers_does_not_get_past(start_gateway, backend):
+    def as_envoy_gateway_does(config):
+        connection_manager(config)["http_protocol_options"] = {"enable_trailers": True}
+        ext_proc_filter(config)["processing_mode"]["request_trailer_mode"] = "SKIP"
+
+    gateway = start_gateway(ROUTER, edit_envoy=as_envoy_gateway_does)
+    with socket.create_connection(("127.0.0.1", gateway.port), timeout=30) as connection:
+        connection.sendall(b"POST /x HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n0\r\nx-sum: 1\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 400"
+    assert not backend.requests
 
 
 def test_a_response_mode_that_cannot_be_overridden_is_refused_before_the_backend_is_asked(start_gateway, backend):

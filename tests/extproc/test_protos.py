@@ -39,7 +39,8 @@ def test_enums_have_envoys_values(name):
 
 
 def test_envoys_classes_read_a_joined_reply():
-    joined = wire.reply("request_headers", {"a": ("1", "2"), "b": ()}) + wire.full_duplex_response_override(pb.BUFFERED)
+    joined = wire.reply("request_headers", {"a": ("1", "2"), "b": ()})
+    joined += wire.mode_override(pb.BUFFERED, pb.FULL_DUPLEX_STREAMED)
     reply = service.ProcessingResponse.parse(joined)
     mutation = reply.request_headers.response.header_mutation
     assert [(o.header.key, o.header.raw_value, bool(o.append)) for o in mutation.set_headers] == [

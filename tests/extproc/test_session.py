@@ -62,7 +62,7 @@ class Stream:
         return self.send(pb.ProcessingRequest(**{f"{side}_trailers": pb.HttpTrailers()}))
 
     async def request(self):
-        return await self.request_headers() + await self.body("request", BODY)
+        return await self.request_headers(content_length=str(len(BODY))) + await self.body("request", BODY)
 
 
 def kinds(replies):
@@ -80,12 +80,23 @@ def streamed(replies):
 
 async def test_the_shipped_mode_costs_two_round_trips_and_then_closes():
     stream = Stream(processor(ROUTE))
-    [first], [second] = await stream.request_headers(), await stream.body("request", BODY)
+    first, second = await stream.request()
     assert not first.HasField("mode_override")
     common = second.request_body.response
     assert [(o.header.key, o.header.raw_value) for o in common.header_mutation.set_headers] == [("x-model", b"m")]
     assert common.clear_route_cache and not common.HasField("body_mutation")
     assert stream.session.done
+
+
+@pytest.mark.parametrize(
+    ("plugin", "configured", "selected"),
+    [(ROUTE, pb.NONE, pb.NONE), (EVENTS, pb.NONE, FD), (EVENTS, pb.STREAMED, pb.STREAMED)],
+)
+async def test_a_request_of_unknown_length_is_asked_for_its_trailers(plugin, configured, selected):
+    [reply] = await Stream(processor(plugin), (pb.BUFFERED, configured)).request_headers()
+    override = reply.mode_override
+    assert (override.request_body_mode, override.request_trailer_mode) == (pb.BUFFERED, pb.SEND)
+    assert (override.response_body_mode, override.response_trailer_mode == pb.SEND) == (selected, selected != pb.NONE)
 
 
 def test_synchronous_hooks_need_no_event_loop():
