@@ -69,13 +69,14 @@ def flag_reference() -> Iterator[str]:
         "`serve` and `run` has a variable, which the flag overrides: `--grpc-port` is `PAYLOAD_PROCESSOR_GRPC_PORT`.\n"
         "Sizes may be written as `64Mi`, and durations as `250ms` or `1m`."
     )
-    yield from section("serve, run, check and envoy-config", "serve", map(flag_name, flag_fields(Settings)))
+    yield from section("serve, run, check, envoy-config and doctor", "serve", map(flag_name, flag_fields(Settings)))
     yield (
         f"The Go processor's {', '.join(f'`--{name}`' for name in GO_ONLY_FLAGS)} are accepted and ignored.\n"
         "Its `--zap-log-level` overrides `-v`."
     )
     yield from section("Limits, for those commands and for test", "serve", map(flag_name, flag_fields(Limits)))
     yield from section("run and envoy-config only", "run", map(flag_name, flag_fields(Gateway)))
+    yield from section("doctor only", "doctor", ["--filter", "--envoy-version"])
     yield from section("envoy-config only", "envoy-config", ["--envoy-options", "--output"])
     yield "The file of `--envoy-options` is YAML or JSON. The paths in it are those that Envoy will see."
     yield parameter_table(parameter_rows(EnvoyOptions))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from payload_processor.api.limits import Limits
-from payload_processor.cli.flags import add_flags, add_go_flags, ignored_go_flags, read_settings
+from payload_processor.cli.flags import add_flags, add_go_flags, ignored_go_flags, read_settings, with_booleans_closed
 from payload_processor.config.document import ConfigError, suggest
 from payload_processor.observability.logs import configure_logging
 from payload_processor.observability.output import queue_output
@@ -27,6 +27,7 @@ COMMANDS = {
     "test": ("run_cases:run_cases", "run YAML test cases against a config, offline"),
     "envoy-config": ("envoy_config:envoy_config", "print the Envoy config that fits these flags"),
     "key": ("key:key", "print a new key for a client, and the digest that goes into the config"),
+    "doctor": ("doctor:doctor", "find what in an Envoy's config would break this config or let traffic past it"),
     "plugins": ("describe:plugins", "list the plugin types, or show one with its parameters"),
     "schema": ("describe:schema", "print the config's JSON Schema"),
 }
@@ -46,12 +47,16 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     }
     for name in ("run", "envoy-config"):
         add_flags(commands[name], Gateway)
-    for name in ("serve", "run", "check", "envoy-config"):
+    for name in ("serve", "run", "check", "envoy-config", "doctor"):
         add_flags(commands[name], Settings, Limits)
         add_go_flags(commands[name])
     printer = commands["envoy-config"]
     printer.add_argument("--envoy-options", metavar="PATH", help="a file with more routes, filters, ports and TLS")
     printer.add_argument("--output", metavar="PATH", help="write the config to this file instead of printing it")
+    doctor = commands["doctor"]
+    doctor.add_argument("source", metavar="SOURCE", help="a bootstrap or config dump, - for stdin, or an admin URL")
+    doctor.add_argument("--filter", metavar="NAME", help="which ext_proc filter calls the processor, if it cannot tell")
+    doctor.add_argument("--envoy-version", metavar="VERSION", help="Envoy's version, for a source that does not say")
     commands["demo"].add_argument("--keep", action="store_true", help="leave the gateway up until Ctrl-C")
     commands["demo"].add_argument("--port", help="port that clients connect to (default a free one)")
     commands["plugins"].add_argument("type", nargs="?", metavar="TYPE")
@@ -70,7 +75,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         words = ["serve", *words]
     if not words[0].startswith("-") and words[0] not in commands:
         parser.error(f'no command "{words[0]}"{suggest(words[0], commands)}')
-    arguments, unknown = parser.parse_known_args(words)
+    arguments, unknown = parser.parse_known_args(with_booleans_closed(words) if words[0] == "doctor" else words)
     if unknown:
         flag, command = unknown[0].partition("=")[0], commands[arguments.command]
         known = command._option_string_actions  # noqa: SLF001 (argparse has no public list of its flags)

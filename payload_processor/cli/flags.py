@@ -89,6 +89,15 @@ def add_flags(parser: argparse.ArgumentParser, *classes: type) -> None:
         )
 
 
+def with_booleans_closed(words: list[str]) -> list[str]:
+    """Spells `--flag` as `--flag=true` where the next word is an operand, which the flag would take for its value."""
+    booleans = {flag_name(field) for field in flag_fields(Settings) if _parser_of(field)[0] == "BOOL"}
+    return [
+        f"{word}=true" if word in booleans and following.lower() not in _BOOLEANS else word
+        for word, following in zip(words, [*words[1:], ""], strict=True)
+    ]
+
+
 def add_go_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--zap-log-level", help=argparse.SUPPRESS)
     for name in GO_ONLY_FLAGS:

@@ -19,13 +19,12 @@ from payload_processor.server.envoy.process import (
     free_ports,
     running_envoy,
 )
+from payload_processor.server.envoy.versions import EARLY_END_ENVOY, OLDEST_ENVOY
 from payload_processor.server.service import serving
 from payload_processor.server.settings import Settings, SettingsError, address
 from payload_processor.server.workers.signals import Stop
 
 log = logging.getLogger(__name__)
-# Older ones leak unprocessed bytes after an early end, and hang on some empty responses.
-TESTED_ENVOY = (1, 40)
 
 
 @asynccontextmanager
@@ -43,8 +42,8 @@ async def running_gateway(
     stop = stop or Stop()
     binary = find_envoy()
     version = envoy_version(binary)
-    if version < TESTED_ENVOY:
-        log.warning("Envoy %d.%d is older than %d.%d, which this processor is tested with", *version, *TESTED_ENVOY)
+    if version < OLDEST_ENVOY:
+        log.warning("Envoy %d.%d is older than %d.%d, which this processor is tested with", *version, *OLDEST_ENVOY)
     if settings.tls_client_ca_file:
         raise SettingsError("--tls-client-ca-file is for `serve`: the Envoy that `run` starts has no certificate")
     if settings.tls_cert_file:
@@ -56,7 +55,7 @@ async def running_gateway(
         picked: dict[str, Any] = {
             "grpc_health_port": health_port,
             "metrics_port": metrics_port,
-            "early_end": version >= TESTED_ENVOY,
+            "early_end": version >= EARLY_END_ENVOY,
             "ext_proc_is_local": True,
             "transport": "direct",
         }

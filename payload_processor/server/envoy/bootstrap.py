@@ -18,7 +18,7 @@ _RETRIES = {
     "num_retries": 20,
     "retry_back_off": {"base_interval": "0.025s", "max_interval": "0.5s"},
 }
-_IDLE_TIMEOUT = "600s"  # the official SDKs wait this long for a reply
+IDLE_SECONDS = 600  # the official SDKs wait this long for a reply
 _ROUTER = {"name": "envoy.filters.http.router", "typed_config": {"@type": EXTENSIONS + "filters.http.router.v3.Router"}}
 
 
@@ -36,7 +36,7 @@ def bootstrap(
     routed = routing(upstreams, gateway.upstream, options)
     ext_proc = {"name": "envoy.filters.http.ext_proc", "typed_config": _ext_proc_filter(settings) | options.ext_proc}
     manager = {
-        "stream_idle_timeout": _IDLE_TIMEOUT,
+        "stream_idle_timeout": f"{IDLE_SECONDS}s",
         "local_reply_config": {"mappers": routed.refusals},
         "route_config": {
             "validate_clusters": False,

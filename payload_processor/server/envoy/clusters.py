@@ -62,14 +62,14 @@ def backend_cluster(name: str, url: str, trusted_ca_file: str) -> Json:
     if not host or parts.scheme not in ("http", "https") or "@" in parts.netloc:
         raise SettingsError(f"the URL of {name} must look like http://host:port or https://host, with no password")
     cluster = _cluster(name, socket_address(host, port))
-    if not _is_ip(host):
+    if not is_ip(host):
         cluster |= {"type": "STRICT_DNS", "dns_lookup_family": "V4_PREFERRED"}
     if parts.scheme == "https":
-        identity = {"san_type": "IP_ADDRESS" if _is_ip(host) else "DNS", "matcher": {"exact": host}}
+        identity = {"san_type": "IP_ADDRESS" if is_ip(host) else "DNS", "matcher": {"exact": host}}
         authorities = {"filename": trusted_ca_file or _trusted_authorities()}
         trust = {"trusted_ca": authorities, "match_typed_subject_alt_names": [identity]}
         context = {"tls_params": {"tls_maximum_protocol_version": "TLSv1_3"}, "validation_context": trust}
-        cluster["transport_socket"] = _tls({"common_tls_context": context} | ({} if _is_ip(host) else {"sni": host}))
+        cluster["transport_socket"] = _tls({"common_tls_context": context} | ({} if is_ip(host) else {"sni": host}))
     return cluster
 
 
@@ -108,7 +108,7 @@ def with_scheme(url: str) -> str:
     return url if "://" in url else f"http://{url}"
 
 
-def _is_ip(host: str) -> bool:
+def is_ip(host: str) -> bool:
     try:
         ipaddress.ip_address(host)
     except ValueError:

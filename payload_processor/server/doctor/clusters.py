@@ -1,0 +1,108 @@
+"""The processor's cluster, and those that requests go to."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from urllib.parse import urlsplit
+
+from payload_processor.api.translation import Upstream
+from payload_processor.server.doctor.findings import Finding
+from payload_processor.server.doctor.needs import Needs
+from payload_processor.server.doctor.node import Node
+from payload_processor.server.doctor.proxy import Proxy
+from payload_processor.server.envoy.clusters import is_ip, with_scheme
+
+_DEFAULT_SLOTS = 1024
+_DEFAULT_FRAMES = {"max_outbound_control_frames": 1000, "max_outbound_frames": 10_000}
+_SAFE_STREAMS = 500
+_VALIDATIONS = ("validation_context", "combined_validation_context", "validation_context_sds_secret_config")
+_MESH_NAME = "outbound_."  # how the server names of Istio's own mutual TLS begin
+_SETTINGS = "the EnvoyExtensionPolicy's backendSettings."
+
+
+def _where(cluster: Node) -> str:
+    return f"cluster {json.dumps(cluster['name'].text)}"
+
+
+def check_processor_cluster(proxy: Proxy, config: Node, where: str, needs: Needs) -> Iterator[Finding]:
+    if config["grpc_service"]["google_grpc"]:
+        return
+    name = config["grpc_service"]["envoy_grpc"]["cluster_name"].text
+    if (cluster := proxy.clusters.get(name)) is None:
+        problem = f"The cluster {json.dumps(name)} does not exist, so every request fails."
+        yield Finding(where, "grpc_service", problem, "Name the processor's cluster in envoy_grpc.cluster_name.")
+        return
+    found = partial(Finding, _where(cluster))
+    yield from check_breakers(cluster, _SETTINGS + "circuitBreaker")
+    options = cluster["typed_extension_protocol_options"][
+        "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
+    ].fields
+    chosen = options["explicit_http_config"] or options["auto_config"] or options["use_downstream_protocol_config"]
+    http2 = (chosen or cluster)["http2_protocol_options"]
+    if not http2 and not options["auto_config"]:
+        fix = "Add http2_protocol_options to explicit_http_config, in the cluster's HttpProtocolOptions."
+        yield found("http2_protocol_options", "The cluster does not speak HTTP/2, which gRPC needs.", fix)
+        return
+    requests = (options["common_http_protocol_options"] or cluster)["max_requests_per_connection"]
+    if not any(0 < limit.number() <= _SAFE_STREAMS for limit in (http2["max_concurrent_streams"], requests)):
+        for setting, default in _DEFAULT_FRAMES.items():
+            if http2[setting].number() <= default:
+                yield found(
+                    setting,
+                    "When many calls end at once, Envoy takes its own resets for a flood and fails other requests.",
+                    f"In http2_protocol_options, set it to 1000000 or max_concurrent_streams to {_SAFE_STREAMS}.",
+                    _SETTINGS + "http2.maxConcurrentStreams",
+                )
+    # Istio lists TLS as one choice among several, whether or not it will use it.
+    if needs.tls is not None and not cluster["transport_socket_matches"] and needs.tls != bool(_tls_contexts(cluster)):
+        problem = f"The processor serves {'' if needs.tls else 'no '}TLS, and the cluster does not agree."
+        yield found("transport_socket", problem, "Change the cluster, or --secure-serving.")
+
+
+def check_breakers(cluster: Node, on_envoy_gateway: str, *, is_fault: bool = True) -> Iterator[Finding]:
+    thresholds = cluster["circuit_breakers"]["thresholds"]
+    default = next((one for one in thresholds if one["priority"].enum(("DEFAULT", "HIGH")) == "DEFAULT"), Node())
+    limits = ("max_connections", "max_requests", "max_pending_requests")
+    if low := [name for name in limits if default[name].number(_DEFAULT_SLOTS) <= _DEFAULT_SLOTS]:
+        problem = f"Each open request takes a slot, and there are at most {_DEFAULT_SLOTS}."
+        fix = f"Set {', '.join(low)} to 100000."
+        yield Finding(_where(cluster), "circuit_breakers", problem, fix, on_envoy_gateway, is_fault)
+
+
+def leads_elsewhere(proxy: Proxy, cluster: Node, backend: Upstream) -> bool:
+    """Whether the cluster is known not to be the backend. Nothing is resolved, so a name and an IP tell nothing."""
+    url = urlsplit(with_scheme(backend.url))
+    host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
+    server_names = {context["sni"].text.lower() for context in _tls_contexts(cluster)}
+    if names := {name for name in server_names if name and not name.startswith(_MESH_NAME)}:
+        return not all(_is_same_host(name, host) for name in names)
+    for place in filter(None, (address["socket_address"] for address in proxy.addresses(cluster))):
+        theirs = place["address"].text.lower()
+        if is_ip(theirs) == is_ip(host) and not (_is_same_host(theirs, host) and place["port_value"].number() == port):
+            return True
+    return False
+
+
+def _is_same_host(name: str, host: str) -> bool:
+    """`host` may be the short name of a Kubernetes Service."""
+    return name.rstrip(".") == host or (name.startswith(f"{host}.") and ".svc" in name)
+
+
+def check_backend_tls(cluster: Node, backend: Upstream) -> Iterator[Finding]:
+    if urlsplit(backend.url).scheme != "https":
+        return
+    name, contexts = json.dumps(backend.name), _tls_contexts(cluster)
+    if not contexts:
+        problem = f"The URL of the backend {name} is https, but its key would be sent without TLS."
+        yield Finding(_where(cluster), "transport_socket", problem, "Add an UpstreamTlsContext.", "the Backend's tls")
+    elif not all(any(context["common_tls_context"][way] for way in _VALIDATIONS) for context in contexts):
+        problem = f"The certificate of the backend {name} is not checked, so an impostor would get its key."
+        fix = "Add one with trusted_ca, and the backend's host in match_typed_subject_alt_names."
+        yield Finding(_where(cluster), "validation_context", problem, fix, "the Backend's tls")
+
+
+def _tls_contexts(cluster: Node) -> list[Node]:
+    """Each of `transport_socket_matches` wins over the cluster's own socket."""
+    holders = list(cluster["transport_socket_matches"]) or [cluster]
+    configs = (holder["transport_socket"]["typed_config"] for holder in holders)
+    return [config.fields for config in configs if config.kind.endswith(".UpstreamTlsContext")]

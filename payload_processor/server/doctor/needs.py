@@ -1,0 +1,58 @@
+"""What a config and its flags ask of Envoy."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from payload_processor.api.translation import Upstream
+from payload_processor.config.document import Document
+from payload_processor.pipeline.pipeline import Pipeline
+from payload_processor.pipeline.plugin import ENCODE, Plugin
+from payload_processor.server.settings import Settings
+
+_CHARGING = ("TokenBudget", "ClientKeys")
+_HEADERS_ONLY = ("set-headers", "single-profile-picker")
+
+
+@dataclass(frozen=True)
+class Needs:
+    settings: Settings
+    tls: bool | None  # on the ext_proc port; None unless a flag says
+    request_body: bool | None  # None if only plugins that we do not know could read it
+    response_headers: bool
+    response_body: bool
+    backends: Sequence[Upstream]
+    groups: bool
+    spends: bool  # a plugin adds a credential or charges a budget
+
+
+def needs_of(document: Document, pipeline: Pipeline, settings: Settings, *, tls: bool | None) -> Needs:
+    written = document.data.get("plugins") or ()
+    parameters = {
+        entry.get("name") or entry.get("type"): entry.get("parameters") or {}
+        for entry in written
+        if isinstance(entry, dict)
+    }
+
+    def spends(plugin: Plugin) -> bool:
+        may_send = plugin.type == "set-headers" or not _is_built_in(plugin)
+        has_secret = re.search(r'\{"(env|file)":', json.dumps(parameters.get(plugin.name)))
+        return type(plugin.instance).__name__ in _CHARGING or bool(may_send and has_secret)
+
+    readers = [plugin for plugin in pipeline.plugins if plugin.type not in _HEADERS_ONLY]
+    translators = (plugin for plugin in pipeline.plugins if plugin.has(ENCODE))
+    return Needs(
+        settings=settings,
+        tls=tls,
+        request_body=(any(map(_is_built_in, readers)) or None) if readers else False,
+        response_headers=any(chain.needs_response for chain in pipeline.chains.values()),
+        response_body=pipeline.needs_response_body,
+        backends=pipeline.upstreams,
+        groups=any(parameters.get(plugin.name, {}).get("groups") for plugin in translators),
+        spends=bool(pipeline.upstreams) or any(map(spends, pipeline.plugins)),
+    )
+
+
+def _is_built_in(plugin: Plugin) -> bool:
+    return type(plugin.instance).__module__.startswith("payload_plugins.")

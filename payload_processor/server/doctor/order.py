@@ -1,0 +1,37 @@
+"""The order of HTTP filters."""
+
+import json
+from collections.abc import Iterator
+
+from payload_processor.server.doctor.findings import Finding
+from payload_processor.server.doctor.needs import Needs
+from payload_processor.server.doctor.proxy import HttpFilter, Listener
+
+_ACCESS_CONTROL = ("rbac", "ext_authz", "jwt_authn", "oauth2", "basic_auth", "api_key_auth", "istio_authn")
+_FILTER_ORDER = "the EnvoyProxy's filterOrder: [{name: envoy.filters.http.ext_proc, after: envoy.filters.http.rbac}]"
+
+
+def check_order(listener: Listener, ours: HttpFilter, needs: Needs) -> Iterator[Finding]:
+    position = listener.filters.index(ours)
+    if any(earlier.kind == "router" for earlier in listener.filters[:position]):
+        problem = "The processor comes after the router, so it never runs."
+        yield Finding(listener.where, "http_filters", problem, "Put the router last.")
+    for later in listener.filters[position + 1 :]:
+        name = json.dumps(later.name)
+        if needs.spends and (later.kind in _ACCESS_CONTROL or later.name in _ACCESS_CONTROL):
+            problem = (
+                f"The processor runs before {name}. That filter sees a provider's key in place of the client's, "
+                "and clients that it refuses have already reached keys and budgets."
+            )
+            yield Finding(listener.where, "http_filters", problem, f"Move the processor after {name}.", _FILTER_ORDER)
+        elif needs.response_body and later.kind == "decompressor":
+            problem = f"{name} stands between the processor and the router, where it hangs compressed responses."
+            yield Finding(listener.where, "http_filters", problem, "Remove it: the processor inflates responses.")
+        elif later.kind == "ext_proc" and not later.disabled:
+            if later.config["grpc_service"] == ours.config["grpc_service"]:
+                problem = f"{name} calls the processor a second time, so every plugin runs twice."
+                yield Finding(listener.where, "http_filters", problem, "Remove one of the two.")
+            elif needs.backends:
+                problem = f"{name} comes after the processor, so its server is sent providers' keys."
+                fix = "Unless you trust that server, keep the keys' headers from it with forward_rules."
+                yield Finding(listener.where, "http_filters", problem, fix, is_fault=False)

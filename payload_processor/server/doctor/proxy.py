@@ -1,0 +1,197 @@
+"""One Envoy's listeners, routes and clusters, gathered from a bootstrap or a config dump."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from payload_processor.server.doctor.node import Node
+from payload_processor.server.doctor.source import read_config_file
+from payload_processor.server.settings import SettingsError
+
+Version = tuple[int, int]
+_WRAPPING_LEVELS = 3  # egctl files each dump under a gateway's name, or under a namespace and a pod
+
+
+def named(what: str, node: Node, position: int) -> str:
+    return f"{what} {json.dumps(node['name'].text)}" if node["name"].text else f"{what} {position + 1}"
+
+
+@dataclass(frozen=True)
+class HttpFilter:
+    name: str
+    kind: str  # as in envoy.extensions.filters.http.KIND
+    config: Node
+    disabled: bool
+
+
+@dataclass(frozen=True)
+class Route:
+    where: str
+    node: Node
+    host: Node
+    table: Node
+
+    @property
+    def action(self) -> Node:
+        return self.node["route"]
+
+    @property
+    def clusters(self) -> list[str]:
+        """Those that it names. It may also choose one for each request."""
+        names = [self.action["cluster"], *(one["name"] for one in self.action["weighted_clusters"]["clusters"])]
+        return [name.text for name in names if name]
+
+    def inherited(self, name: str) -> Node:
+        """The most specific of a field that routes, virtual hosts and route tables all have."""
+        return self.action[name] or self.node[name] or self.host[name] or self.table[name]
+
+    def filter_config(self, http_filter: HttpFilter) -> Node | None:
+        """A filter's config on this route, or None if the filter is off here."""
+        levels = (level["typed_per_filter_config"][http_filter.name] for level in (self.node, self.host, self.table))
+        own = next(filter(None, levels), None)
+        if own is None:
+            return None if http_filter.disabled else http_filter.config
+        if own.kind.endswith(".FilterConfig") and not own.fields["disabled"].is_true:
+            own = own.fields["config"]
+        if own.fields["disabled"].is_true:
+            return None
+        overrides = own.fields["overrides"]
+        return http_filter.config.overlaid(overrides, "processing_mode", "failure_mode_allow", "grpc_service")
+
+
+@dataclass(frozen=True)
+class VirtualHost:
+    where: str
+    routes: list[Route]
+    is_legible: bool  # whether `routes` are all that decide
+
+
+@dataclass(frozen=True)
+class Listener:
+    """One HTTP filter chain of a listener. `hosts` is None if its routes are not in the source."""
+
+    where: str
+    node: Node
+    manager: Node
+    filters: list[HttpFilter]
+    hosts: list[VirtualHost] | None
+
+    @property
+    def routes(self) -> list[Route]:
+        return [route for host in self.hosts or () for route in host.routes]
+
+
+@dataclass
+class Proxy:
+    """`directory` is where to find the files that a bootstrap names. A dump has none: it holds their content."""
+
+    directory: Path | None
+    version: Version | None = None
+    clusters: dict[str, Node] = field(default_factory=dict)
+    listeners: list[Listener] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)  # settings that leave resources to a server
+    rejected: list[str] = field(default_factory=list)  # listeners whose last update Envoy refused
+    _tables: dict[str, Node] = field(default_factory=dict)
+    _endpoints: dict[str, Node] = field(default_factory=dict)
+    _discovered_filters: dict[str, Node] = field(default_factory=dict)
+
+    def addresses(self, cluster: Node) -> list[Node]:
+        service = cluster["eds_cluster_config"]["service_name"] or cluster["name"]
+        assignment = cluster["load_assignment"] or self._endpoints.get(service.text, Node())
+        return [one["endpoint"]["address"] for group in assignment["endpoints"] for one in group["lb_endpoints"]]
+
+    def read_bootstrap(self, bootstrap: Node) -> None:
+        static, dynamic = bootstrap["static_resources"], bootstrap["dynamic_resources"]
+        self.clusters |= _by_name([*static["clusters"], *self._discover(dynamic["cds_config"])])
+        self._add_listeners([*static["listeners"], *self._discover(dynamic["lds_config"])])
+
+    def read_dump(self, dump: Node) -> None:
+        parts = {part.kind.rpartition(".")[2].removesuffix("ConfigDump"): part for part in dump["configs"]}
+
+        def resources(part: str, resource: str, *lists: str) -> list[Node]:
+            return [entry[resource] for name in lists for entry in parts.get(part, Node())[name]]
+
+        bootstrap = parts.get("Bootstrap", Node())["bootstrap"]
+        if version := bootstrap["node"]["user_agent_build_version"]["version"]:
+            self.version = int(version["major_number"].number()), int(version["minor_number"].number())
+        clusters = resources("Clusters", "cluster", "static_clusters", "dynamic_active_clusters")
+        self.clusters = _by_name([*bootstrap["static_resources"]["clusters"], *clusters])
+        self._tables = _by_name(resources("Routes", "route_config", "dynamic_route_configs"))
+        self._discovered_filters = _by_name(resources("Ecds", "ecds_filter", "ecds_filters"))
+        endpoints = resources("Endpoints", "endpoint_config", "dynamic_endpoint_configs")
+        self._endpoints = _by_name(endpoints, "cluster_name")
+        dynamic = list(parts.get("Listeners", Node())["dynamic_listeners"])
+        self.rejected = [named("listener", one, n) for n, one in enumerate(dynamic) if one["error_state"]]
+        active = (one["active_state"]["listener"] for one in dynamic)
+        self._add_listeners([*resources("Listeners", "listener", "static_listeners"), *filter(None, active)])
+
+    def _discover(self, source: Node) -> list[Node]:
+        path = source["path_config_source"]["path"] or source["path"]
+        if path and self.directory:
+            return list(Node(read_config_file(self.directory / path.text))["resources"])
+        if source:
+            self.unseen.append(source.field)
+        return []
+
+    def _add_listeners(self, listeners: Iterable[Node]) -> None:
+        for position, listener in enumerate(listeners):
+            where = named("listener", listener, position)
+            for chain in (*listener["filter_chains"], listener["default_filter_chain"]):
+                for config in (one["typed_config"] for one in chain["filters"]):
+                    if config.kind.endswith(".HttpConnectionManager"):
+                        manager = config.fields
+                        filters = [self._http_filter(one) for one in manager["http_filters"]]
+                        self.listeners.append(Listener(where, listener, manager, filters, self._hosts(manager, where)))
+
+    def _http_filter(self, node: Node) -> HttpFilter:
+        name = node["name"].text
+        config = node["typed_config"] or self._discovered_filters.get(name, Node())["typed_config"]
+        kind = (config.kind or name).rpartition("filters.http.")[2].replace("/", ".").partition(".")[0]
+        return HttpFilter(name, kind, config.fields, node["disabled"].is_true)
+
+    def _hosts(self, manager: Node, listener: str) -> list[VirtualHost] | None:
+        table, rds = manager["route_config"], manager["rds"]
+        if rds:
+            tables = _by_name(self._discover(rds["config_source"])) if self.directory else self._tables
+            table = tables.get(rds["route_config_name"].text, Node())
+        if not table or table["vhds"]:
+            return None
+        hosts = []
+        for position, host in enumerate(table["virtual_hosts"]):
+            where = f"{listener}, {named('virtual host', host, position)}"
+            routes = [
+                Route(f"{where}, {named('route', one, n)}", one, host, table) for n, one in enumerate(host["routes"])
+            ]
+            hosts.append(VirtualHost(where, routes, not host["matcher"]))
+        return hosts
+
+
+def _by_name(nodes: Iterable[Node], key: str = "name") -> dict[str, Node]:
+    return {node[key].text: node for node in nodes}
+
+
+def proxies_in(data: Any, directory: Path) -> list[Proxy]:
+    if proxies := list(_find(data, directory, _WRAPPING_LEVELS)):
+        return proxies
+    raise SettingsError(
+        "this is neither an Envoy bootstrap, which has static_resources, nor a whole config dump, which has configs"
+    )
+
+
+def _find(data: Any, directory: Path, levels: int) -> Iterator[Proxy]:
+    if not isinstance(data, dict):
+        return
+    node = Node(data)
+    if node["configs"]:
+        proxy = Proxy(None)
+        proxy.read_dump(node)
+        yield proxy
+    elif node["static_resources"] or node["dynamic_resources"]:
+        proxy = Proxy(directory)
+        proxy.read_bootstrap(node)
+        yield proxy
+    elif levels:
+        for value in data.values():
+            yield from _find(value, directory, levels - 1)

@@ -1,0 +1,61 @@
+"""Limits and timeouts on the routes that the processor serves."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from payload_processor.server.doctor.ext_proc import body_mode
+from payload_processor.server.doctor.findings import Finding
+from payload_processor.server.doctor.matching import admits, may_serve_models
+from payload_processor.server.doctor.needs import Needs
+from payload_processor.server.doctor.node import Node
+from payload_processor.server.doctor.proxy import Listener, Route
+from payload_processor.server.envoy.bootstrap import IDLE_SECONDS
+
+_DEFAULT_BUFFER_BYTES = 2**20
+
+
+def check_timeouts(listener: Listener, route: Route, needs: Needs) -> Iterator[Finding]:
+    """For a route that leads to a backend."""
+    found, serves = partial(Finding, route.where), may_serve_models(route)
+    if timeout := route.action["timeout"].seconds(15):
+        problem = f"The route cuts a reply after {timeout:g}s, even while it streams."
+        field = "the HTTPRoute's timeouts.request"
+        yield found("timeout", problem, "Set it to 0s.", field, serves and timeout < IDLE_SECONDS)
+    whole = listener.manager["common_http_protocol_options"]["max_stream_duration"].seconds()
+    if 0 < (duration := route.action["max_stream_duration"]["max_stream_duration"].seconds(whole)) < IDLE_SECONDS:
+        problem = f"Envoy cuts a reply after {duration:g}s, even while it streams."
+        yield found("max_stream_duration", problem, "Set it to 0s.", is_fault=serves)
+    idle = route.action["idle_timeout"] or listener.manager["stream_idle_timeout"]
+    if 0 < idle.seconds(300) < IDLE_SECONDS:
+        yield Finding(
+            route.where if route.action["idle_timeout"] else listener.where,
+            idle.field,
+            f"A request fails after {idle.seconds(300):g}s without a byte, though clients wait {IDLE_SECONDS}s.",
+            f"Set it to {IDLE_SECONDS}s.",
+            "the ClientTrafficPolicy's timeout.http.streamIdleTimeout",
+            serves and needs.groups,
+        )
+
+
+def check_buffer(listener: Listener, route: Route, config: Node, needs: Needs) -> Iterator[Finding]:
+    """The route that a request matches as it arrives sets the limit."""
+    if body_mode(config, "request") != "BUFFERED" or not admits(route, None):
+        return
+    own = Node()
+    if route.action:  # Envoy ignores these fields on a direct_response
+        own = route.inherited("request_body_buffer_limit") or route.inherited("per_request_buffer_limit_bytes")
+    elif not (route.node["direct_response"] and needs.backends and may_serve_models(route)):
+        return
+    connection = listener.node["per_connection_buffer_limit_bytes"].number(_DEFAULT_BUFFER_BYTES)
+    window = listener.manager["http2_protocol_options"]["initial_stream_window_size"].number(connection)
+    limit, wanted = own.number(min(connection, window)), needs.settings.limits.max_request_bytes
+    if limit < wanted:
+        enough = needs.settings.max_message_bytes
+        yield Finding(
+            route.where,
+            "request_body_buffer_limit" if route.action else "per_connection_buffer_limit_bytes",
+            f"Envoy refuses a request above {limit:.0f} bytes, but --max-request-bytes is {wanted}.",
+            f"Set it to {enough} on the {'virtual host' if route.action else 'listener'}.",
+            "the ClientTrafficPolicy's connection.bufferLimit, with both windows in its http2",
+            may_serve_models(route),
+        )
