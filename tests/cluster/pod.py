@@ -71,15 +71,12 @@ class Pod:
             run("cp", option, f"{self._images[container['image']]}{source}", self.moved(target))
             return
         program = {None: COMMAND, "envoy": [find_envoy()]}[container.get("command", [None])[0]]
-        cluster = self.release.cluster
-        token = cluster.token(self.release.namespace, self._spec.get("serviceAccountName", "default"))
-        env = {
-            "TMPDIR": str(self._temporary),
-            "KUBECONFIG": str(cluster.kubeconfig_for(token)),
-            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-            "KUBERNETES_SERVICE_PORT": str(cluster.port),
-            **{entry["name"]: self.moved(entry.get("value", "pod")) for entry in container.get("env", ())},
-        }
+        env = {"TMPDIR": str(self._temporary)}
+        if cluster := self.release.cluster:
+            token = cluster.token(self.release.namespace, self._spec.get("serviceAccountName", "default"))
+            env["KUBECONFIG"] = str(cluster.kubeconfig_for(token))
+            env.update(KUBERNETES_SERVICE_HOST="127.0.0.1", KUBERNETES_SERVICE_PORT=str(cluster.port))
+        env |= {entry["name"]: self.moved(entry.get("value", "pod")) for entry in container.get("env", ())}
         command = [*program, *map(self.moved, container["args"])]
         process = Process(command, self.root / f"{name}.log", env)
         if container in self._spec.get("initContainers", ()) and "restartPolicy" not in container:
