@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # No backend can have this name, so Envoy refuses it, and the reply is written over that refusal.
 CARRIER = "_processor"
 # Who made a response: the backend, Envoy for lack of an answer or a route, or another of Envoy's filters.
-Origin = Literal["backend", "unreachable", "timeout", "no_route", "filter"]
+Origin = Literal["backend", "unreachable", "timeout", "idle", "no_route", "filter"]
 
 
 @dataclass(slots=True)

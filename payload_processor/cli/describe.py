@@ -74,10 +74,14 @@ def _rows(model: Json, definitions: Json, prefix: str, inside: tuple[str, ...]) 
                 yield from _rows(definitions[nested], definitions, f"{prefix}{name}{suffix}.", (*inside, nested))
 
 
+def _alternatives(field: Json) -> list[Json]:
+    return [*field.get("anyOf", ()), *field.get("oneOf", ())]
+
+
 def _nested(field: Json) -> Iterator[tuple[str, str]]:
     if "$ref" in field:
         yield "", field["$ref"].rpartition("/")[2]
-    for option in field.get("anyOf", ()):
+    for option in _alternatives(field):
         yield from _nested(option)
     for key, suffix in (("items", "[]"), ("additionalProperties", ".*")):
         if isinstance(field.get(key), dict):
@@ -92,8 +96,8 @@ def _shape(field: Json, definitions: Json) -> str:
         return "secret"
     if field.get("type") == ["string", "number"]:
         return "duration"
-    if "anyOf" in field:
-        return " or ".join(_shape(option, definitions) for option in field["anyOf"] if option.get("type") != "null")
+    if options := _alternatives(field):
+        return " or ".join(_shape(option, definitions) for option in options if option.get("type") != "null")
     if "enum" in field or "const" in field:
         return " or ".join(map(str, field.get("enum") or [field["const"]]))
     if field.get("type") == "array":

@@ -13,6 +13,7 @@ _DETAILS: dict[str, Origin] = {
     "response_timeout": "timeout",
     "upstream_response_timeout": "timeout",
     "upstream_per_try": "timeout",
+    "stream_idle_timeout": "idle",  # except this one, which a filter that hangs gives too
 }
 # The same by the body, for an Envoy that does not send the attribute.
 _BODIES: dict[bytes, Origin] = {

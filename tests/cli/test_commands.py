@@ -94,8 +94,9 @@ def test_the_demo_shows_each_side_and_needs_no_particular_port():
             squatter.listen()
         result = run("demo")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert [result.stdout.count(label) for label in ("client sent", "backend got", "client got")] == [4, 4, 4]
-    masked = result.stdout.rpartition("backend got")[2].partition("client got")
+    assert [result.stdout.count(label) for label in ("client sent", "backend got", "client got")] == [5, 6, 5]
+    masked = result.stdout.partition("\n5. ")[0].rpartition("backend got")[2].partition("client got")
+    assert "from tgi at attempt 2" in result.stdout
     assert "ada@example.com" not in masked[0] and "ada@example.com" in masked[2]
 
 

@@ -120,6 +120,23 @@ def test_envoys_own_error_names_the_backend(gateway):
     assert 'The backend "down" could not be reached' in reply.json()["error"]["message"]
 
 
+def test_so_does_its_error_for_a_connection_that_breaks_after_the_headers(gateway, outages):
+    outages.first.script = Script(chunks=['{"choices": [', BREAK], headers={"content-type": "application/json"})
+    reply = gateway.http.post(CHAT, json=ask(model="plain"))
+    assert reply.status_code in (502, 503)
+    assert 'The backend "a" ' in reply.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("transport", ["direct"], indirect=True)
+def test_envoys_idle_timeout_names_the_backend_and_is_not_retried(start_gateway, outages):
+    gateway = start_gateway(outages.config, edit_envoy=lambda c: connection_manager(c).update(stream_idle_timeout="2s"))
+    outages.first.script = Script(silent=True)
+    for name in ("plain", model("envoy", "silent")):
+        reply = gateway.http.post(CHAT, json=ask(model=name))
+        assert (reply.status_code, outages.second.requests) == (504, [])
+        assert '"a" did not answer' in reply.json()["error"]["message"]
+
+
 @pytest.mark.parametrize("transport", ["direct"], indirect=True)
 def test_the_sdks_notice_nothing_under_run(start_gateway, outages):
     gateway = start_gateway(outages.config, use_run=True)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.translation import BACKEND_HEADER, Upstream
-from payload_processor.server.envoy.clusters import backend_cluster, with_scheme
+from payload_processor.server.envoy.clusters import EXTENSIONS, backend_cluster, with_scheme
 from payload_processor.server.envoy.options import EnvoyOptions, Json
 
 
@@ -38,7 +38,7 @@ def routing(backends: Sequence[Upstream], upstream: str, options: EnvoyOptions) 
         routes.append(_dead_end({"prefix": "/"}))
         unclaimed = "No backend claims this request, and the gateway has no --upstream."
         refusals.append(_refusal(404, unclaimed, names_backend=False))
-    return Routing(routes, clusters, refusals)
+    return Routing(routes, clusters, [*refusals, _broken_reply()])
 
 
 def _header_is(name: str, value: str) -> Json:
@@ -71,4 +71,23 @@ def _refusal(status: int, message: str, *, names_backend: bool) -> Json:
             "text_format_source": {"inline_string": "%LOCAL_REPLY_BODY%"},
             "content_type": "application/json",
         },
+    }
+
+
+def _broken_reply() -> Json:
+    """Words the error for a connection that breaks after the headers, which Envoy sends past the processor.
+
+    It cannot know the client's API, so the body has the fields of both OpenAI's and Anthropic's errors.
+    """
+    expression = {
+        "@type": EXTENSIONS + "access_loggers.filters.cel.v3.ExpressionFilter",
+        "expression": "response.code_details.startsWith('upstream_reset_after_response_started')",
+    }
+    is_broken = {"extension_filter": {"name": "envoy.access_loggers.extension_filters.cel", "typed_config": expression}}
+    names_backend = {"header_filter": {"header": {"name": BACKEND_HEADER, "present_match": True}}}
+    message = f'The backend "%REQ({BACKEND_HEADER})%" dropped the connection before its reply was complete.'
+    error = {"message": message, "type": "api_error", "code": "backend_unreachable"}
+    return {
+        "filter": {"and_filter": {"filters": [names_backend, is_broken]}},
+        "body_format_override": {"json_format": {"type": "error", "error": error}},
     }

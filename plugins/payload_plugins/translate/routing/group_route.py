@@ -142,7 +142,7 @@ class GroupRoute(BackendRoute):
         self._blame(failure, failure.cause)
         if failure.cause is Cause.CONTEXT_OVERFLOW:  # a replica has the same window
             self._untried = [candidate for candidate in self._untried if candidate.is_fallback]
-        elif failure.cause is Cause.BAD_REQUEST:
+        elif failure.cause is Cause.BAD_REQUEST or failure.is_final:
             return False
         if not self._untried or attempts >= self._group.config.max_attempts or monotonic() >= self._ends_at:
             return False

@@ -18,6 +18,7 @@ ATTEMPTS_HEADER = "x-gateway-attempts"
 _NO_ANSWER = {
     "unreachable": (Cause.UNREACHABLE, "could not be reached, or closed the connection without an answer"),
     "timeout": (Cause.TIMEOUT, "did not answer in time"),
+    "idle": (Cause.TIMEOUT, "did not answer within Envoy's idle timeout"),
     "no_route": (Cause.UNREACHABLE, "has no route in Envoy's config"),
 }
 
@@ -30,6 +31,7 @@ class Failure:
     error: Reject
     response: InferenceResponse
     details: str = ""
+    is_final: bool = False  # Envoy's filters may not have agreed to the request
 
 
 class BackendRoute:
@@ -102,10 +104,10 @@ class BackendRoute:
             self._note_refusal(self._translation.error or StreamError.protocol("it is no error"), response)
         else:
             cause, what = _NO_ANSWER[origin]
-            code = "no_route" if origin == "no_route" else f"backend_{origin}"
+            code = "no_route" if origin == "no_route" else f"backend_{cause}"
             error = Reject(response.status, f'The backend "{self._backend}" {what}.', code=code)
             write_error(error, response)
-            self._failure = Failure(cause, error, response, details)
+            self._failure = Failure(cause, error, response, details, is_final=origin == "idle")
             if self._attempt:
                 self._attempt.status = None
 
