@@ -32,8 +32,10 @@ from payload_processor.api.hooks import (
     ResponseHeadersProcessor,
     ResponseProcessor,
 )
+from payload_processor.api.http import HttpCall, HttpClient, HttpReply
 from payload_processor.api.jsoncodec import dump_json, load_json
 from payload_processor.api.parameters import Duration, HeaderName, Parameters
+from payload_processor.api.recall import Lookup, RecordedReply, ReplyCache
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import InferenceResponse
 from payload_processor.api.secrets import Secret, scrub
@@ -57,8 +59,12 @@ __all__ = [
     "FinishObserver",
     "HeaderName",
     "Headers",
+    "HttpCall",
+    "HttpClient",
+    "HttpReply",
     "InferenceRequest",
     "InferenceResponse",
+    "Lookup",
     "Member",
     "Opaque",
     "Outcome",
@@ -70,7 +76,9 @@ __all__ = [
     "Profile",
     "ProfilePicker",
     "ReasoningDelta",
+    "RecordedReply",
     "Reject",
+    "ReplyCache",
     "RequestHeadersProcessor",
     "RequestProcessor",
     "ResponseChunkProcessor",

@@ -30,6 +30,7 @@ class Attempt:
     result: str = ""
     status: int | None = None
     grouped: bool = False  # a group chose the backend and the model
+    is_fallback: bool = False  # the backend is one of a group's `fallbacks`
 
 
 class Incoming(Protocol):

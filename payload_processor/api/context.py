@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
+from payload_processor.api.http import HttpClient
 from payload_processor.api.limits import Limits
 from payload_processor.api.state import Member, Profile
 from payload_processor.api.translation import SideReply
@@ -64,6 +65,10 @@ class PluginContext(Protocol):
     @property
     def offline(self) -> bool:
         """True when no real traffic will come, as under `payload-processor test`: use no network."""
+
+    @property
+    def http(self) -> HttpClient:
+        """A pooled client for `async` hooks. Offline it sends nothing, and the test kit scripts its answers."""
 
     @property
     def plugins(self) -> Mapping[str, Member]:

@@ -91,6 +91,10 @@ class Dialect(ABC):
         """Why hooks would miss some of what a model writes for this request."""
         return None
 
+    def is_repeatable(self, body: dict[str, Any]) -> bool:
+        """Whether an earlier reply to the same request can stand in for a new one."""
+        return False
+
     def last_user_text(self, body: dict[str, Any]) -> str:
         return ""
 

@@ -9,6 +9,7 @@ Optional attributes of a plugin:
     needs_both_directions = True  listing it for one direction only is a config error
     unused_hooks = {"name", ...}  hooks that its parameters leave nothing to do for
     private_headers = ("name",)   request headers that name the client, which providers are not sent
+    wants_reply = True            `on_finish` gets the assembled reply in `outcome.reply`, with no buffering
     blocking = True               its `def` hooks, `start` and `close` run in threads, off the event loop
     max_threads = 1               fewer threads than `--max-blocking-threads`, for code that is not thread-safe
     skippable = False             `onError: skip` is a config error, as it is with `process_request_headers`

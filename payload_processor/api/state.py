@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from payload_processor.api.attempts import Attempt
 from payload_processor.api.events import Usage
+from payload_processor.api.reply import Reply
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.response import InferenceResponse
 
@@ -36,12 +37,15 @@ class Outcome:
 
     completed: the reply ran to its end. rejected: a plugin or a limit refused. failed: a plugin crashed, or
     the backend gave a 5xx or a broken stream. aborted: the client or the backend went away.
+
+    `reply` is what the client was sent of a model's reply, if a plugin of the profile declares `wants_reply`.
     """
 
     kind: Literal["completed", "rejected", "failed", "aborted"]
     status: int | None = None
     usage: Usage | None = None
     code: str | None = None
+    reply: Reply | None = field(default=None, repr=False)
 
 
 class CycleState(dict[Hashable, Any]):

@@ -90,7 +90,10 @@ class SideReply:
 
 
 class Translator(Protocol):
-    """A plugin that owns backends. Wherever it is listed, `encode_request` follows all request hooks."""
+    """A plugin that owns backends. Wherever it is listed, `encode_request` follows all request hooks.
+
+    It may also have `destination(request)`, which gives `Lookup.destination` and has no side effect.
+    """
 
     upstreams: Sequence[Upstream]
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,6 +18,7 @@ from payload_processor.api.translation import SideReply, Translator
 from payload_processor.config.document import ConfigError, read_text
 from payload_processor.config.validation import validate
 from payload_processor.dialects import dialect_for
+from payload_processor.pipeline.http_pool import HttpPool
 from payload_processor.pipeline.plugin import Plugin
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.pipeline.threads import ThreadPool
@@ -29,6 +31,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 class Wiring:
     """What all plugins of one config load share. It fills up as loading goes on."""
 
+    http: HttpPool
     plugins: dict[str, Member] = field(default_factory=dict)
     profiles: dict[str, Profile] = field(default_factory=dict)
     datalayer: dict[str, list[Member]] = field(default_factory=dict)
@@ -56,6 +59,11 @@ class Context:
         self._type = type
         self._runtime = runtime
         self._wiring = wiring
+
+    @property
+    def http(self) -> HttpPool:
+        import_module("aiohttp")  # slow enough to stall streams, so better while a plugin is built than in a hook
+        return self._wiring.http
 
     def attach(self, helper: object) -> None:
         if all(plugin.instance is not helper for plugin in self._wiring.attached):

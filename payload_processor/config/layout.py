@@ -11,6 +11,7 @@ from payload_processor.pipeline.plugin import (
     FINISH,
     PICK,
     PRE,
+    RECALL,
     REQUEST,
     REQUEST_HOOKS,
     RESPONSE_HOOKS,
@@ -102,13 +103,13 @@ class Layout:
                 request = self._place(section.plugins.request, at)
                 response = request[::-1]
                 hooked = [entry for entry in request if entry.plugin.steps]
-                self._require(hooked, (REQUEST, ENCODE, *RESPONSE_HOOKS, FINISH), "request or response")
+                self._require(hooked, (REQUEST, RECALL, ENCODE, *RESPONSE_HOOKS, FINISH), "request or response")
             else:
                 request = self._place(section.plugins.request, (*at, "request"))
                 response = self._place(section.plugins.response, (*at, "response"))
                 # One without hooks is there for another plugin to find, as a scorer is for a selector.
                 hooked = [entry for entry in request if entry.plugin.steps and entry.weight is None]
-                self._require(hooked, (REQUEST, ENCODE, FINISH), REQUEST)
+                self._require(hooked, (REQUEST, RECALL, ENCODE, FINISH), REQUEST)
                 self._require(response, (*RESPONSE_HOOKS, ENCODE, FINISH), "response")
             self._check_pre_hooks([*request, *response])
             profiles[section.name] = PlacedProfile(request, response)

@@ -17,9 +17,11 @@ from payload_processor.config.model import DEFAULT_CONFIG, Config, Declaration
 from payload_processor.config.registry import UnusableType, find_type
 from payload_processor.config.validation import validate
 from payload_processor.pipeline.chain import Chain
+from payload_processor.pipeline.http_pool import HttpPool
 from payload_processor.pipeline.pipeline import Pipeline
 from payload_processor.pipeline.plugin import (
     ARRIVAL,
+    CACHE_HOOKS,
     ENCODE,
     HOOKS,
     PICK,
@@ -39,6 +41,8 @@ _ARGUMENTS = {
     "pick": "state, request, profiles",
     "process_response_event": "state, response, event",
     "process_response_chunk": "state, response, chunk, is_final",
+    "recall_reply": "state, request, lookup",
+    "remember_reply": "state, reply",
     "on_finish": "state, outcome",
 }
 
@@ -54,7 +58,7 @@ def read_config(file: Path | None = None, text: str = "", name: str = "--config-
 def load_pipeline(document: Document, runtime: Runtime, *, placeholder_secrets: bool = False) -> Pipeline:
     """Builds the pipeline without starting it. With `placeholder_secrets`, a missing secret is no mistake."""
     config = validate(Config, document.without_anchor_holders, document, ())
-    wiring = Wiring(secrets=document.secrets, placeholder_secrets=placeholder_secrets)
+    wiring = Wiring(HttpPool(runtime), secrets=document.secrets, placeholder_secrets=placeholder_secrets)
     declared = _Builder(document, runtime, wiring, placeholder_secrets).build_all(config.plugins)
     layout = Layout(config, document, declared)
     for name, placed in layout.profiles.items():
@@ -73,6 +77,7 @@ def load_pipeline(document: Document, runtime: Runtime, *, placeholder_secrets: 
             [*before, layout.picker.plugin] if layout.picker else before,
             [*(entry.plugin for entry in placed.request), *wiring.attached],
             _with_post_processors([entry.plugin for entry in placed.response], post),
+            runtime.limits,
         )
         for name, placed in layout.profiles.items()
     }
@@ -81,6 +86,7 @@ def load_pipeline(document: Document, runtime: Runtime, *, placeholder_secrets: 
     _warn_of_idle_hooks(declared.values(), {*pre_steps, *(s for c in chains.values() for s in c.steps)}, document)
     pipeline = Pipeline([*(entry.plugin for entry in declared.values()), *wiring.attached], pre_steps, picker, chains)
     pipeline.called_backends = wiring.called
+    pipeline.on_close.append(wiring.http.close)
     return pipeline
 
 
@@ -186,7 +192,7 @@ def _hook_mistake(plugin: Plugin) -> str | None:
     methods = [name for name in dir(cls) if not name.startswith("_") and inspect.isroutine(getattr(cls, name))]
     if not methods and not plugin.steps:
         return f"{cls.__name__} has no hooks; give it a method such as process_request"
-    absent = [hook for hook in HOOKS if not hasattr(plugin.instance, hook) and hook not in (PICK, ENCODE)]
+    absent = [hook for hook in HOOKS if not hasattr(plugin.instance, hook) and hook not in (PICK, ENCODE, *CACHE_HOOKS)]
     for method in methods:
         if method not in HOOKS and (method.startswith(_HOOK_LIKE) or suggest(method, absent, cutoff=0.92)):
             return f"{cls.__name__}.{method} is not a hook{suggest(method, absent) or '; rename it'}"

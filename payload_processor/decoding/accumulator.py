@@ -11,34 +11,10 @@ from payload_processor.api.events import (
     Started,
     TextDelta,
     ToolCallDelta,
-    Usage,
 )
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
+from payload_processor.api.reply import Choice, Reply, ToolCall
 from payload_processor.decoding.errors import Phase, StreamError
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    id: str
-    name: str
-    arguments: str
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    text: str = ""
-    reasoning: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
-    finish_reason: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Reply(Choice):
-    """The first choice's fields stand at the top. `choices` has them all, in order."""
-
-    model: str = ""
-    usage: Usage | None = None
-    choices: tuple[Choice, ...] = ()
 
 
 class StateBudget:

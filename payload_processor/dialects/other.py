@@ -80,6 +80,9 @@ class Embeddings(Other):
     operation = "embeddings"
     known_fields = names("model input messages dimensions encoding_format user")
 
+    def is_repeatable(self, body: dict[str, Any]) -> bool:
+        return True
+
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         return [*texts_in(body, "input", "user"), *texts_in(body, "messages", "user")]
 

@@ -23,9 +23,10 @@ from payload_processor.extproc.request_side import RequestSide
 from payload_processor.extproc.response_side import ResponseSide
 from payload_processor.extproc.takeover import Takeover
 from payload_processor.observability.logs import request_id
-from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.exchange import Exchange, Recalled
 from payload_processor.pipeline.hook_caller import internal_error
 from payload_processor.pipeline.local_reply import LocalReply, answer_reply, error_reply
+from payload_processor.pipeline.replay import replay
 from payload_processor.pipeline.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -111,6 +112,8 @@ class Session:
                 replies = await self._dispatch(kind, message)
             if (exchange := self._exchange) and exchange.state.metadata != self._metadata:
                 self._add_metadata(exchange, replies)
+        except Recalled as recalled:
+            return self._end_with(await replay(recalled))
         except Exception as error:
             return self._end_with(error)
         return replies

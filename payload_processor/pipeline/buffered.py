@@ -50,6 +50,8 @@ class BufferedFlow(ResponseFlow):
     async def feed(self, data: bytes, end: bool) -> bytes:
         if self.finished:
             return b""
+        if self.tap:
+            self.tap(data)
         if not self._overflowed:
             self._pieces.append(data)
             self._size += len(data)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from payload_processor.api.limits import Limits
 from payload_processor.api.state import Profile
 from payload_processor.pipeline.plugin import (
     BODY,
@@ -11,10 +12,13 @@ from payload_processor.pipeline.plugin import (
     FINISH,
     HEADERS,
     POST,
+    RECALL,
+    REMEMBER,
     REQUEST,
     Plugin,
     Step,
 )
+from payload_processor.pipeline.reply_collector import ReplyCollector
 
 
 def steps_of(plugins: Iterable[Plugin], hook: str) -> tuple[Step, ...]:
@@ -25,11 +29,21 @@ class Chain:
     """`before` are the plugins that run ahead of the profile, and `response` includes the post-processors."""
 
     def __init__(
-        self, profile: Profile, before: Sequence[Plugin], request: Sequence[Plugin], response: Sequence[Plugin]
+        self,
+        profile: Profile,
+        before: Sequence[Plugin],
+        request: Sequence[Plugin],
+        response: Sequence[Plugin],
+        limits: Limits,
     ) -> None:
         everyone = list(dict.fromkeys([*before, *request, *response]))
+        if asker := next((plugin for plugin in everyone if plugin.declares("wants_reply")), None):
+            collector = Plugin("wants_reply", "wants_reply", ReplyCollector(limits), asker.metrics, asker.threads)
+            response = [*response, collector]
         self.profile = profile
         self.request = steps_of(request, REQUEST)
+        self.recalls = steps_of(everyone, RECALL)
+        self.remembers = steps_of(everyone, REMEMBER)
         self.encoders = steps_of(everyone, ENCODE)
         self.headers = steps_of(response, HEADERS)
         self.post = steps_of(dict.fromkeys(response), POST)
@@ -49,8 +63,8 @@ class Chain:
         self.only_observes = not self.bodies and all(step.plugin.declares("observes_only") for step in self.events)
 
         response_steps = (*self.headers, *self.bodies, *self.events, *self.chunks, *self.post)
-        self.steps = {*self.request, *self.encoders, *response_steps, *self.finish}
-        self.reads_body = bool(self.bodies or self.events or self.chunks or self.encoders)
+        self.steps = {*self.request, *self.encoders, *response_steps, *self.finish, *self.recalls, *self.remembers}
+        self.reads_body = bool(self.bodies or self.events or self.chunks or self.encoders or self.remembers)
         self.needs_body = self.reads_body or bool(self.post or self.finish)
         self.needs_response = self.needs_body or bool(self.headers)
 

@@ -6,22 +6,34 @@ from typing import Any, Literal, cast
 
 from payload_processor.api.attempts import CARRIER, Contest, Route
 from payload_processor.api.errors import Fault, Reject
+from payload_processor.api.recall import Lookup, RecordedReply
 from payload_processor.api.state import Outcome, Profile
 from payload_processor.api.translation import BACKEND_HEADER, Translation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects import dialect_for
 from payload_processor.pipeline.chain import Chain
-from payload_processor.pipeline.finishing import notify
+from payload_processor.pipeline.finishing import notify, remember
 from payload_processor.pipeline.hook_caller import HookCaller, Pending
 from payload_processor.pipeline.memory import MemoryAccount
-from payload_processor.pipeline.misuse import pick_problem
+from payload_processor.pipeline.misuse import pick_problem, result_problem
 from payload_processor.pipeline.overload import Overloaded
 from payload_processor.pipeline.plugin import FINISH, HookMisuse, Plugin, Step
+from payload_processor.pipeline.recording import Recording
+from payload_processor.pipeline.reply_collector import collected_reply
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.pipeline.served import ServedRequest, ServedState, TrackedHeaders
 
 log = logging.getLogger(__name__)
 OutcomeKind = Literal["completed", "rejected", "failed", "aborted"]
+
+
+class Recalled(Exception):
+    """A plugin has the reply, so the request goes to no backend."""
+
+    def __init__(self, exchange: "Exchange", chain: Chain, reply: RecordedReply) -> None:
+        self.exchange = exchange
+        self.chain = chain
+        self.reply = reply
 
 
 class Exchange:
@@ -30,6 +42,7 @@ class Exchange:
     __slots__ = (
         "_model",
         "_observers",
+        "_received_headers",
         "_trace",
         "chain",
         "contest",
@@ -41,6 +54,7 @@ class Exchange:
         "memory",
         "pipeline",
         "reads_usage",
+        "recording",
         "request",
         "route",
         "runtime",
@@ -63,6 +77,8 @@ class Exchange:
         self.contest: Contest | None = None  # the same, if it has several backends
         self.reads_usage = False  # a plugin asked for token counts
         self.hide_usage = False  # and the client did not
+        self.recording: Recording | None = None
+        self._received_headers = headers.copy() if self.pipeline.recalls else headers
         self.first_chunk_at = 0.0
         self.finished = False
         self._model = ""
@@ -104,6 +120,8 @@ class Exchange:
         self.reads_usage = chain.needs_body and state.asked_for_usage
         if self.reads_usage and self.dialect.generates:
             self.hide_usage = self.dialect.ask_for_usage(request.body)
+        if chain.recalls:
+            await self._recall(chain)
         for step in chain.encoders:
             if self.translation is None:
                 self.translation = await self.hooks.call(step, request)
@@ -137,6 +155,26 @@ class Exchange:
         if problem := pick_problem(self.pipeline.profiles, picked):
             raise self.hooks.failed(picker, HookMisuse(problem))
         return self.pipeline.chains[picked.name if isinstance(picked, Profile) else picked]
+
+    async def _recall(self, chain: Chain) -> None:
+        """Raises `Recalled` if a plugin has the reply."""
+        lookup = Lookup(self._received_headers, self._destination(chain))
+        for step in chain.recalls:
+            if (reply := await self.hooks.call(step, self.request, lookup)) is not None:
+                if problem := result_problem(step, (), reply):
+                    raise self.hooks.failed(step, HookMisuse(problem))
+                self.state.cached = True
+                self.runtime.metrics.successes.inc()
+                raise Recalled(self, chain, reply)
+        if lookup.max_recorded_bytes:
+            self.recording = Recording(lookup.max_recorded_bytes, self.memory)
+
+    def _destination(self, chain: Chain) -> str | None:
+        for step in chain.encoders:
+            describe = getattr(step.plugin.instance, "destination", None)
+            if (destination := describe(self.request) if callable(describe) else step.plugin.name) is not None:
+                return str(destination)
+        return None
 
     def _outgoing(self, chain: Chain) -> tuple[TrackedHeaders, bytes | None]:
         request = self.request
@@ -192,11 +230,12 @@ class Exchange:
         if self.chain is not None and self.request.tracked_headers.has_changes():
             self.lost_change("request headers")
         if self._observers or self._trace:
-            outcome = Outcome(
-                kind, status, state.response.usage if state.response else None, error.code if error else None
-            )
+            usage = state.response.usage if state.response else None
+            outcome = Outcome(kind, status, usage, error.code if error else None, collected_reply(state, status))
             for step in reversed(self._observers.values()):
                 notify(self, step, outcome)
             if self._trace:
                 self._trace.finish(outcome, self.request.parsed_model or self._model)
+        if self.recording and self.chain and kind in ("completed", "aborted"):
+            remember(self, self.chain.remembers, self.recording, saw_end=kind == "completed")
         self.pipeline.release()

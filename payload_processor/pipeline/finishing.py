@@ -1,16 +1,19 @@
-"""Calling `on_finish`, which can no longer affect the request, and may outlive it."""
+"""Calling `on_finish` and `remember_reply`, which can no longer affect the request, and may outlive it."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
 
+from payload_processor.api.recall import RecordedReply
 from payload_processor.api.state import Outcome
+from payload_processor.dialects.common.base import WireDialect
 from payload_processor.pipeline.awaiting import settled
 from payload_processor.pipeline.hook_caller import HookCaller
 from payload_processor.pipeline.pipeline import Pipeline
 from payload_processor.pipeline.plugin import Step
+from payload_processor.pipeline.recording import Recording
 from payload_processor.pipeline.runtime import Runtime
 from payload_processor.pipeline.served import ServedState
 
@@ -21,6 +24,7 @@ class Finished(Protocol):
     """The part of an `Exchange` that is of use once it is over."""
 
     runtime: Runtime
+    dialect: WireDialect
     pipeline: Pipeline
     state: ServedState
     hooks: HookCaller
@@ -28,7 +32,7 @@ class Finished(Protocol):
     def lost_change(self, target: str, reason: str = ...) -> None: ...
 
 
-def notify(exchange: Finished, step: Step, outcome: Outcome) -> None:
+def notify(exchange: Finished, step: Step, outcome: Outcome | RecordedReply) -> None:
     try:
         if step.in_thread:
             result = step.plugin.threads.run(partial(step.method, exchange.state, outcome))
@@ -43,6 +47,22 @@ def notify(exchange: Finished, step: Step, outcome: Outcome) -> None:
         task = asyncio.get_running_loop().create_task(_await_observer(exchange, step, result))
         _background.add(task)
         task.add_done_callback(_background.discard)
+
+
+def remember(exchange: Finished, steps: Sequence[Step], recording: Recording, *, saw_end: bool) -> None:
+    """Checking the reply takes time, so it waits until the last piece has been handed to Envoy."""
+
+    def check_and_notify() -> None:
+        try:
+            if reply := recording.whole_reply(exchange.dialect, exchange.runtime.whole_reply_limits, saw_end=saw_end):
+                for step in steps:
+                    notify(exchange, step, reply)
+        finally:
+            exchange.pipeline.release()
+
+    if recording.has_data:
+        exchange.pipeline.acquire()
+        asyncio.get_running_loop().call_soon(check_and_notify)
 
 
 async def _await_observer(exchange: Finished, step: Step, pending: Awaitable[Any]) -> None:

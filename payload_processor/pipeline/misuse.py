@@ -4,8 +4,21 @@ from collections.abc import AsyncGenerator, Generator, Mapping
 from typing import Any
 
 from payload_processor.api.events import Delta, Event
+from payload_processor.api.recall import RecordedReply
 from payload_processor.api.state import Profile
-from payload_processor.pipeline.plugin import ARRIVAL, BODY, CHUNK, EVENT, HEADERS, PICK, POST, PRE, REQUEST, Step
+from payload_processor.pipeline.plugin import (
+    ARRIVAL,
+    BODY,
+    CHUNK,
+    EVENT,
+    HEADERS,
+    PICK,
+    POST,
+    PRE,
+    RECALL,
+    REQUEST,
+    Step,
+)
 
 EDIT_IN_PLACE = (ARRIVAL, PRE, REQUEST, HEADERS, BODY, POST)
 
@@ -20,6 +33,8 @@ def result_problem(step: Step, arguments: tuple[Any, ...], result: Any) -> str |
         return events_problem(arguments[1], result, observes_only=step.plugin.declares("observes_only"))
     if step.hook == CHUNK:
         return chunk_problem(result)
+    if step.hook == RECALL:
+        return None if isinstance(result, RecordedReply) else f"{RECALL} must return a RecordedReply or None"
     is_meant_as_edit = step.hook in EDIT_IN_PLACE and isinstance(result, dict | Generator | AsyncGenerator)
     if is_meant_as_edit and result is not arguments[0].content.parsed:
         return f"{step.hook} must edit in place, and return nothing"

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 
 from payload_processor.api.translation import Upstream
@@ -41,6 +41,8 @@ class Pipeline:
             for upstream in plugin.instance.upstreams
         ]
         self.called_backends: set[str] = set()  # by side calls, as far as plugins have said so
+        self.recalls = any(chain.recalls for chain in chains.values())
+        self.on_close: list[Callable[[], Awaitable[None]]] = []  # after the plugins have closed
         self._started: list[Plugin] = []
         self._users = 0
         self._idle: asyncio.Event | None = None
@@ -81,6 +83,8 @@ class Pipeline:
                 log.exception("a plugin failed to close", extra={"plugin": plugin.name})
         for plugin in self.plugins:
             plugin.threads.close()
+        for close in self.on_close:
+            await close()
 
 
 async def _call(plugin: Plugin, name: str) -> None:

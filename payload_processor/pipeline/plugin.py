@@ -14,9 +14,10 @@ ARRIVAL = "process_request_headers"
 PRE, PICK, REQUEST, ENCODE = "pre_process", "pick", "process_request", "encode_request"
 HEADERS, BODY = "process_response_headers", "process_response"
 EVENT, CHUNK, POST, FINISH = "process_response_event", "process_response_chunk", "post_process", "on_finish"
-REQUEST_HOOKS = (ARRIVAL, PRE, REQUEST, ENCODE)
+RECALL, REMEMBER = CACHE_HOOKS = "recall_reply", "remember_reply"
+REQUEST_HOOKS = (ARRIVAL, PRE, REQUEST, RECALL, ENCODE)
 RESPONSE_HOOKS = (HEADERS, BODY, EVENT, CHUNK, POST)
-HOOKS = (ARRIVAL, PRE, PICK, REQUEST, ENCODE, *RESPONSE_HOOKS, FINISH)
+HOOKS = (ARRIVAL, PRE, PICK, REQUEST, RECALL, ENCODE, *RESPONSE_HOOKS, FINISH, REMEMBER)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,6 +1,7 @@
 """What the buffered and the streamed way through a chain share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import Enum, auto
 
 from payload_processor.api.errors import Reject
@@ -36,6 +37,7 @@ class ResponseFlow(ABC):
     """
 
     edits_body = True  # so `content-length` may not hold
+    tap: Callable[[bytes], None] | None = None  # is shown the backend's bytes, unless a `FrameSource` reads them
 
     def __init__(self, exchange: Exchange, chain: Chain, response: ServedResponse) -> None:
         self.exchange = exchange

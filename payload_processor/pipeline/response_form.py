@@ -27,15 +27,20 @@ def open_response(
     """`details` are Envoy's `response.code_details`, if it gave them."""
     response = ServedResponse(headers, exchange.dialect, exchange.runtime.limits, exchange.memory.hold)
     exchange.state.response = response
-    translation = exchange.translation
+    translation, recording = exchange.translation, exchange.recording
+    if recording:
+        recording.begin(response)
     if translation is None:
         return _untranslated_flow(exchange, chain, response, has_body=has_body, checked=False)
     decoding = decoding_of(translation, response)
     if decoding.buffers:
-        return BufferedFlow(exchange, chain, response, whole_decoder(translation, exchange.route, response, details))
+        decode = whole_decoder(translation, exchange.route, response, details)
+        return BufferedFlow(exchange, chain, response, recording.of_whole(decode) if recording else decode)
     if (source := decoding.source) is None:
         checked = response.ok and exchange.dialect.generates
         return _untranslated_flow(exchange, chain, response, has_body=has_body, checked=checked)
+    if recording:
+        source = recording.of_frames(source, response)
     if chain.buffers:
         return BufferedFlow(exchange, chain, response, lambda whole: _transcode(source, whole))
     return StreamedFlow(exchange, chain, response, source)
@@ -63,9 +68,14 @@ def _untranslated_flow(
 ) -> ResponseFlow:
     if (checked or not chain.only_observes) and _is_mislabelled_stream(exchange, response):
         response.headers["content-type"] = EVENT_STREAM
+    flow: ResponseFlow
     if not has_body or _needs_whole_body(exchange, chain, response):
-        return BufferedFlow(exchange, chain, response, _check_whole if checked else None)
-    return StreamedFlow(exchange, chain, response, checked=checked and response.content_type == EVENT_STREAM)
+        flow = BufferedFlow(exchange, chain, response, _check_whole if checked else None)
+    else:
+        flow = StreamedFlow(exchange, chain, response, checked=checked and response.content_type == EVENT_STREAM)
+    if exchange.recording:
+        flow.tap = exchange.recording.of_bytes(response)
+    return flow
 
 
 def _needs_whole_body(exchange: Exchange, chain: Chain, response: InferenceResponse) -> bool:

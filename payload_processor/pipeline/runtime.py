@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Protocol
 
 from payload_processor.api.attempts import Contest, Incoming
+from payload_processor.api.http import HttpCall, HttpReply
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.state import CycleState, Outcome
@@ -43,6 +44,7 @@ class Runtime:
         self.tracer: Tracer | None = None
         self.side_calls: Callable[[InferenceRequest], SideReply] | None = None  # stands in for backends in tests
         self.attempt_calls: Callable[[Contest, InferenceRequest], Awaitable[Incoming]] | None = None  # likewise
+        self.http_calls: Callable[[HttpCall], HttpReply] | None = None  # likewise, for `context.http`
         self.shared: dict[Hashable, Any] = {}
         self.memory = MemoryBudget(limits.max_held_bytes, self.metrics.held_bytes, self.metrics.overhead_bytes)
         self.refusals = Refusals(self.metrics.refusals)

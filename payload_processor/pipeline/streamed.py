@@ -124,6 +124,8 @@ class StreamedFlow(ResponseFlow):
 
     async def _read(self, data: bytes, end: bool) -> bool:
         """Moves what `data` completes to the output. True when the reply is over."""
+        if self.tap:
+            self.tap(data)
         for piece in (data,) if self._inflater is None else self._inflate(self._inflater, data, end):
             if self._source is not None:
                 complete = await self._read_frames(self._source.feed(piece)) or self._source.completed

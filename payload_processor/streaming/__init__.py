@@ -23,7 +23,8 @@ from payload_processor.api.events import (
 )
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.decoding.accumulator import Accumulator, Reply, StateBudget
+from payload_processor.api.reply import Reply
+from payload_processor.decoding.accumulator import Accumulator, StateBudget
 from payload_processor.decoding.decoder import EventDecoder
 from payload_processor.decoding.errors import Phase, StreamError, Violation
 from payload_processor.decoding.framing import FrameDecoder, JsonLinesDecoder, SseDecoder

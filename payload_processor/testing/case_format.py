@@ -72,6 +72,11 @@ class ExpectedUpstream(ExpectedMessage):
     path: str | None = None
 
 
+class ExpectedHttpCall(ExpectedMessage):
+    method: str | None = None
+    url: str | None = None
+
+
 class ExpectedAttempt(_Section):
     backend: str
     model: str | None = None
@@ -88,6 +93,7 @@ class Expected(ExpectedMessage):
     profile: str | None = None
     upstream: ExpectedUpstream | None = None
     attempts: list[str | ExpectedAttempt] | None = None
+    http_calls: list[ExpectedHttpCall] | None = None
     status: int | None = None
     text: str | None = None
     tool_calls: list[Call] | None = None
@@ -109,6 +115,7 @@ class Exchange(_Section):
     backend: CaseReply | None = None
     backends: dict[str, CaseReply] = Field(default_factory=dict)
     side_reply: CaseReply | None = None
+    http: dict[str, CaseReply] = Field(default_factory=dict)
 
 
 class Case(Exchange):

@@ -110,6 +110,10 @@ class _CaseRun:
             method=request.method and request.method.upper(),
             headers=request.headers,
             side_reply=side_reply,
+            http={
+                url: self._reply(reply, (*at, "http", url), "/v1/chat/completions", {})
+                for url, reply in exchange.http.items()
+            },
         )
 
     def _backends(self, exchange: Exchange, at: Location) -> Replies | None:

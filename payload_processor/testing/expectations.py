@@ -14,10 +14,11 @@ from payload_processor.testing.result import Result
 
 def mismatches(expected: Expected, result: Result) -> list[str]:
     found = [*_check_upstream(expected, result), *_check_attempts(expected, result), *_check_ending(expected, result)]
+    found += _check_http_calls(expected, result)
     given = expected.model_fields_set
-    if not result.status and (of_reply := given - {"profile", "upstream", "attempts", "metadata"}):
+    if not result.status and (of_reply := given - {"profile", "upstream", "attempts", "http_calls", "metadata"}):
         return [*found, f"{min(of_reply)} is about the client's reply, but this case gives no backend to send one"]
-    calls = [{"name": call.name, "arguments": _arguments(call.arguments)} for call in result.tool_calls]
+    calls = [{"name": call.name, "arguments": _json_or_text(call.arguments)} for call in result.tool_calls]
     actual = {
         "profile": result.profile,
         "status": result.status or None,
@@ -36,7 +37,7 @@ def mismatches(expected: Expected, result: Result) -> list[str]:
     return [*found, *_check_message("", expected, result.headers, result.body, result.raw)]
 
 
-def _arguments(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return load_json(text)
     except ValueError:
@@ -60,6 +61,22 @@ def _check_attempts(expected: Expected, result: Result) -> Iterator[str]:
     if expected.attempts is not None:
         wanted = [{"backend": a} if isinstance(a, str) else a.model_dump(exclude_unset=True) for a in expected.attempts]
         yield from _compare_part("attempts", wanted, [asdict(attempt) for attempt in result.attempts])
+
+
+def _check_http_calls(expected: Expected, result: Result) -> Iterator[str]:
+    if expected.http_calls is None:
+        return
+    if len(expected.http_calls) != len(result.http_calls):
+        yield f"httpCalls: expected {len(expected.http_calls)}, but plugins made {len(result.http_calls)}"
+    for position, (wanted, call) in enumerate(zip(expected.http_calls, result.http_calls, strict=False)):
+        label = f"httpCalls[{position}]."
+        if wanted.method is not None:
+            yield from _compare(f"{label}method", wanted.method.upper(), call.method)
+        if wanted.url is not None:
+            yield from _compare(f"{label}url", wanted.url, call.url)
+        yield from _check_message(
+            label, wanted, call.headers, _json_or_text(call.raw.decode(errors="replace")), call.raw
+        )
 
 
 def _check_ending(expected: Expected, result: Result) -> Iterator[str]:

@@ -23,6 +23,7 @@ from payload_processor.pipeline.runtime import Runtime
 from payload_processor.testing.backends import Backends, Replies
 from payload_processor.testing.changes import Watcher
 from payload_processor.testing.cuts import check_cuts
+from payload_processor.testing.http_script import HttpAnswers, HttpScript
 from payload_processor.testing.proxy import Proxy
 from payload_processor.testing.replies import BackendReply, as_bytes
 from payload_processor.testing.result import Result, read_reply
@@ -33,6 +34,7 @@ class Harness:
 
     A secret that is missing becomes `placeholder-for-NAME`. With `secrets`, by variable or file name, no real
     one is read. Plugins keep their state from one request to the next, as in a worker.
+    `http` answers what they send with `context.http`, by URL, from their `start` on.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Harness:
         *,
         limits: Limits = DEFAULT_LIMITS,
         secrets: Mapping[str, str] | None = None,
+        http: HttpAnswers | None = None,
     ) -> None:
         if isinstance(config, Document):
             document = config
@@ -56,6 +59,8 @@ class Harness:
         self._last_reply = b""
         self._history: list[tuple[Any, Replies | None, dict[str, Any]]] = []
         self._runtime = Runtime(limits, offline=True)
+        self._http = http or {}
+        self._runtime.http_calls = HttpScript(self._http)
         self._runtime.pipeline = load_pipeline(document, self._runtime, placeholder_secrets=True)
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._runner.run(self._runtime.pipeline.start())
@@ -93,18 +98,21 @@ class Harness:
         cuts: Iterable[int] = (),
         abort_after: int | None = None,
         side_reply: BackendReply | None = None,
+        http: HttpAnswers | None = None,
     ) -> Result:
         """Sends one request. The backend's bytes arrive cut at the offsets in `cuts`.
 
         With no `reply`, the client leaves once the request has gone upstream. With `abort_after`, it leaves after
         that many bytes of the reply. `side_reply` answers plugins' side calls, in the API that they call.
-        For a group, `reply` may be a dict with a reply for each backend's name.
+        For a group, `reply` may be a dict with a reply for each backend's name. `http` goes before the harness's own.
         """
         headers = list(headers.items() if isinstance(headers, Mapping) else headers)
         options = {"path": path, "method": method, "headers": headers, "abort_after": abort_after}
-        self._history.append((copy.deepcopy(body), reply, {**options, "side_reply": side_reply}))
+        self._history.append((copy.deepcopy(body), reply, {**options, "side_reply": side_reply, "http": http}))
         self._last_reply = b""
         self._runtime.side_calls = partial(_answer_side_call, side_reply) if side_reply else None
+        # The first mapping gives the order, and the last the values.
+        script = self._runtime.http_calls = HttpScript({**(http or {}), **self._http, **(http or {})})
         raw = b"" if body is None else as_bytes(body)
         method = method or ("GET" if body is None else "POST")
         given = [(n.lower(), v) for n, v in headers]
@@ -132,6 +140,7 @@ class Harness:
             dialect_for(method, path),
             watcher.state.attempts,
             tuple(backends.requests),
+            tuple(script.calls),
         )
 
     def replay(self, body: Any, reply: Replies, **options: Any) -> Result:
@@ -151,7 +160,7 @@ class Harness:
 
     def _play_again(self, cuts: Sequence[int]) -> Result:
         *earlier, (body, reply, options) = self._history
-        with seeded(), _unlogged(), Harness(self._document, limits=self._runtime.limits) as twin:
+        with seeded(), _unlogged(), Harness(self._document, limits=self._runtime.limits, http=self._http) as twin:
             for earlier_body, earlier_reply, earlier_options in earlier:
                 twin.send(earlier_body, earlier_reply, **earlier_options)
             return twin.send(body, reply, cuts=cuts, **options)

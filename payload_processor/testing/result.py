@@ -11,11 +11,13 @@ from payload_processor.api.compression import CompressionError, Inflater
 from payload_processor.api.errors import Reject
 from payload_processor.api.events import Usage
 from payload_processor.api.headers import Headers
+from payload_processor.api.http import HttpCall
 from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.limits import DEFAULT_LIMITS
+from payload_processor.api.reply import Reply, ToolCall
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.state import Outcome
-from payload_processor.decoding.accumulator import Accumulator, Reply, ToolCall
+from payload_processor.decoding.accumulator import Accumulator
 from payload_processor.decoding.decoder import EventDecoder
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.base import WireDialect, join
@@ -63,6 +65,7 @@ class Result:
     dialect: WireDialect = field(repr=False)
     attempts: tuple[Attempt, ...] = ()
     requests: tuple[BackendRequest, ...] = field(default=(), repr=False)
+    http_calls: tuple[HttpCall, ...] = field(default=(), repr=False)  # what plugins sent with `context.http`
 
     def explain(self) -> str:
         """What each plugin changed, in order."""

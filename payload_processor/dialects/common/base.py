@@ -64,6 +64,7 @@ class WireDialect(Dialect):
     _inner_fields: frozenset[str] = frozenset()
     _containers: frozenset[str] = frozenset()
     _messages_field: Any = None  # the name of the field that holds a list of messages, or one string
+    _server_state_fields: tuple[str, ...] = ()  # with these, a request changes something that its provider keeps
     _text_part = "text"  # the `type` of a message's text part
 
     def __init__(self, path: str = "", endpoint: str = "") -> None:
@@ -82,6 +83,9 @@ class WireDialect(Dialect):
 
     @abstractmethod
     def _request_texts(self, body: dict[str, Any]) -> list[Text]: ...
+
+    def is_repeatable(self, body: dict[str, Any]) -> bool:
+        return self.generates and not any(body.get(name) for name in self._server_state_fields)
 
     def last_user_text(self, body: dict[str, Any]) -> str:
         content = body.get(self._messages_field)

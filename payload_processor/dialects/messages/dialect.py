@@ -42,6 +42,7 @@ class _AnthropicApi(WireDialect):
     _inner_fields = request_fields.INNER
     _containers = request_fields.CONTAINERS
     _messages_field = "messages"
+    _server_state_fields = ("container",)
 
     def add_instructions(self, body: dict[str, Any], text: str) -> bool:
         append_text(body, "system", text)

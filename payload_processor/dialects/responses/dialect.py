@@ -50,6 +50,7 @@ class _ResponsesApi(WireDialect):
     _containers = request_fields.CONTAINERS
     _messages_field = "input"
     _text_part = "input_text"
+    _server_state_fields = ("background", "conversation")
 
     def add_instructions(self, body: dict[str, Any], text: str) -> bool:
         if isinstance(body.get("instructions"), list):

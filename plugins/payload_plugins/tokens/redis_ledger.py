@@ -14,17 +14,14 @@ from time import monotonic
 from typing import Any
 from urllib.parse import quote
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
+from payload_plugins.redis_client import connect, disconnect
 from payload_plugins.tokens import redis_scripts
 from payload_plugins.tokens.ledger import Balance, LedgerUnavailable, Reservation
 from payload_processor import PluginContext, Secret
 
 TIMEOUT_SECONDS = 2.0
-MAX_CONNECTIONS = 16
 MAX_OWED_CHARGES = 100_000
 _MAX_UPKEEP_INTERVAL_SECONDS = 1.0
 _CHARGES_PER_TRIP = 200
@@ -60,16 +57,7 @@ class RedisLedger:
         self._use(url.value)
 
     def _use(self, url: str) -> None:
-        """Connects only when first needed."""
-        try:
-            # The one retry replaces a connection from before Redis restarted.
-            pool = BlockingConnectionPool.from_url(
-                url, max_connections=MAX_CONNECTIONS, retry=Retry(NoBackoff(), 1), protocol=2
-            )
-            pool.make_connection()  # type: ignore[no-untyped-call]  # refuses unknown options
-        except (ValueError, TypeError, RedisError):
-            raise ValueError("redis must be a URL such as redis://host:6379/0, rediss://… or unix://…") from None
-        self._client, self._url_in_use = Redis.from_pool(pool), url
+        self._client, self._url_in_use = connect(url), url
         self._reserve = self._client.register_script(redis_scripts.RESERVE)
         self._settle = self._client.register_script(redis_scripts.SETTLE)
         self._renew = self._client.register_script(redis_scripts.RENEW)
@@ -86,7 +74,7 @@ class RedisLedger:
             await asyncio.wait_for(self._pay_owed(), TIMEOUT_SECONDS)
         if self._owed:
             self._logger.warning("charges have not reached Redis", extra={"charges": len(self._owed)})
-        await _disconnect(self._client)
+        await disconnect(self._client)
 
     async def reserve(self, reservation: Reservation, limit: int) -> Balance:
         """Call `settle` afterwards however this ends: Redis may have acted without our hearing of it."""
@@ -151,7 +139,7 @@ class RedisLedger:
                 self._url_in_use = url
                 self._logger.error("keeping the last Redis URL: %s", error)
             else:
-                await _disconnect(old)
+                await disconnect(old)
 
     async def _renew_leases(self) -> None:
         now = monotonic()
@@ -191,8 +179,3 @@ class RedisLedger:
             self._has_news.set()
             self._logger.info("Redis is available again")
         return result
-
-
-async def _disconnect(client: Redis) -> None:
-    with suppress(RedisError, OSError):
-        await asyncio.wait_for(client.aclose(), TIMEOUT_SECONDS)

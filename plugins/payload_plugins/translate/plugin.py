@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Collection
+from functools import cached_property
 
 from payload_plugins.translate.backend import Backend
 from payload_plugins.translate.config import BACKEND_HEADER, TranslateParameters
@@ -77,6 +78,26 @@ class Translate:
             return None
         return BackendRoute(state, self._tally, is_labelled=bool(self.groups)).lead_to(backend, api)
 
+    def destination(self, request: InferenceRequest) -> str | None:
+        """Where a request for a model will go, with the settings that shape the reply. For a cache's key."""
+        if api_of(request) is Api.OTHER:
+            return None
+        if group := self._group_of(request.model):
+            return repr([(self._settings[one.backend.name], one.model) for one in group.drawn])
+        backend = self._for_model(request)
+        return self._settings[backend.name] if backend else None
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        # A secret shows only as its kind, so a rotation or another replica gives the same text.
+        return {
+            name: backend.config.model_dump_json(exclude={"models"}, fallback=lambda value: type(value).__name__)
+            for name, backend in self.backends.items()
+        }
+
+    def _group_of(self, model: str) -> Group | None:
+        return next((group for group in self.groups if model in group.models), None) if model else None
+
     async def call_backend(self, backend: str, request: InferenceRequest, timeout: float) -> SideReply:
         return await self._side_caller.call(self.backends[backend], request, timeout)
 
@@ -88,8 +109,7 @@ class Translate:
     def _group_route(self, state: CycleState, request: InferenceRequest, api: Api) -> GroupRoute | None:
         if api is Api.OTHER and not self._is_extra_path(request):
             return None
-        model = request.model
-        group = next((group for group in self.groups if model in group.models), None) if model else None
+        group = self._group_of(request.model)
         if group is None:
             return None
         candidates = group.order(request)

@@ -76,7 +76,7 @@ class GroupRoute(BackendRoute):
 
     def _begin(self) -> None:
         super()._begin()
-        self._tried_a_fallback = self._candidate.is_fallback
+        self._tried_a_fallback = self._state.attempts[-1].is_fallback = self._candidate.is_fallback
         self._state.metadata.update(backend=self._backend, attempts=len(self._state.attempts))
 
     @property
