@@ -8,15 +8,9 @@ import yaml
 from payload_processor.testing import BackendReply
 from tests.clients.guide import User, block
 from tests.support.gateway import Gateway
-from tests.translate.stand_ins import REMARK, SIGNATURE, answer, asked, assert_provider_takes, model_that_calls
+from tests.translate.stand_ins import MODELS, REMARK, SIGNATURE, answer, asked, assert_provider_takes, model_that_calls
 
 pytestmark = pytest.mark.clients
-MODELS = {
-    "local": "llama",
-    "anthropic": "claude-sonnet-4-5",
-    "gemini": "gemini-3-flash-preview",
-    "bedrock": "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
-}
 on_every_backend = pytest.mark.parametrize("name", MODELS)
 WEATHER = [("get_weather", {"city": "Oslo"}), ("get_weather", {"city": "Lima"})]
 FOUND = "Found: Snow in Oslo; Snow in Lima"
@@ -36,6 +30,7 @@ async def stream():
 asyncio.get_event_loop().run_until_complete(stream())
 """,
     "pydantic-ai": f"""
+print(Agent("openai:" + MODEL, tools=[get_weather]).run_sync({QUESTION}).output)  # without the advised setting
 async def consume(_, events):
     async for _ in events:
         pass
@@ -60,7 +55,7 @@ def gateway(module_backend, tmp_path_factory):
     for backend in list(backends):
         backend |= {"url": module_backend.url, "apiKey": "test-backend-key"}
         # Codex takes these for OpenAI's models, by the start of the name.
-        name = backend["name"]
+        name = backend["provider"]
         backends.append({**backend, "name": f"as-{name}", "models": [f"gpt-*-on-{name}"], "model": MODELS[name]})
     config["plugins"].insert(0, {"type": "deny-content", "parameters": {"phrases": [FORBIDDEN]}})
     gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, transport="grpcio", use_run=True)
@@ -88,7 +83,7 @@ def assert_conversation_went_on(backend, name, *, keeps_thoughts=True):
         assert_provider_takes(request)
     if keeps_thoughts:
         assert REMARK.encode() in backend.last.raw
-        assert name == "local" or SIGNATURE.encode() in backend.last.raw
+        assert name == "openai" or SIGNATURE.encode() in backend.last.raw
 
 
 @on_every_backend
@@ -97,7 +92,7 @@ def test_a_python_library(user_of, backend, library, name):
     backend.script = model_that_calls(WEATHER)
     user = user_of(MODELS[name])
     program = f"{user.follows(library, 'python')}\nMODEL = {MODELS[name]!r}{STREAMED[library]}"
-    tasks = 3 if library == "LangChain" else 2
+    tasks = 2 if library == "OpenAI Agents SDK" else 3
     assert output_of(user.python(program)).splitlines() == [FOUND] * tasks
     assert len(backend.requests) == 2 * tasks
     assert_conversation_went_on(backend, name)

@@ -36,6 +36,8 @@ def direct(server):
 def gateway(server, tmp_path_factory):
     common = {"url": server, "model": MODEL, "options": {"requireDone": False}}
     backends = [{"name": name, "provider": name, "models": [name], **common} for name in PROVIDERS]
+    chat_only = {"options": {"requireDone": False, "apis": ["chat"]}}
+    backends.append({"name": "chat-only", "provider": "openai", "models": ["chat-only"], **common, **chat_only})
     config = {"plugins": [{"type": "translate", "parameters": {"backends": backends}}]}
     gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, transport="grpcio", use_run=True)
     yield gateway
@@ -88,3 +90,18 @@ def test_anthropic_client(gateway, expected, stream):
     text, _, prompt_tokens, completion_tokens = expected[stream]
     assert message.content[0].text == text
     assert (message.usage.input_tokens, message.usage.output_tokens) == (prompt_tokens, completion_tokens)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("model", ["chat-only", "huggingface"])
+def test_responses_client(gateway, expected, model, stream):
+    request = {"model": model, "input": MESSAGES, "temperature": 0, "max_output_tokens": 24}
+    text, _, prompt_tokens, completion_tokens = expected[stream]
+    if stream:
+        events = list(gateway.openai().responses.create(**request, stream=True))
+        assert "".join(event.delta for event in events if event.type == "response.output_text.delta") == text
+        response = events[-1].response
+    else:
+        response = gateway.openai().responses.create(**request)
+    assert response.output_text == text
+    assert (response.usage.input_tokens, response.usage.output_tokens) == (prompt_tokens, completion_tokens)

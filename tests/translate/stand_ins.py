@@ -11,6 +11,12 @@ from payload_processor.testing import BackendReply
 from tests.translate.clouds import assert_converse_request, assert_gemini_request, bedrock_reply, gemini_reply
 from tests.translate.conversations import assert_typed
 
+MODELS = {
+    "openai": "llama",
+    "anthropic": "claude-sonnet-4-5",
+    "gemini": "gemini-3-flash-preview",
+    "bedrock": "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+}
 THOUGHT, SIGNATURE, REMARK = "I need a tool.", "c2lnbmVkIHRob3VnaHQ=", "Let me look."
 
 

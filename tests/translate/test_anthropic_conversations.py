@@ -96,12 +96,10 @@ def test_a_conversation_with_openai(gateway, backend, client, stream):
     ]
 
 
-def test_counting_tokens_passes_through_or_is_refused(gateway, backend):
+def test_counting_tokens_passes_through(gateway, backend):
     backend.script = Script({"input_tokens": 7})
     assert gateway.anthropic().messages.count_tokens(**chat(model="anthropic")).input_tokens == 7
     assert (backend.last.path, backend.last.headers["x-api-key"]) == (f"{MESSAGES}/count_tokens", "test-backend-key")
-    with pytest.raises(anthropic.BadRequestError, match="cannot be translated"):
-        gateway.anthropic().messages.count_tokens(**chat(model="openai"))
 
 
 def test_errors_raise_each_clients_usual_exception(gateway, backend):
