@@ -6,6 +6,7 @@ Optional attributes of a plugin:
     streaming = True              has `process_response`, but takes events or chunks when the response streams
     observes_only = True          its event hook changes nothing, so a reply that cannot be read may pass
     counts_only = True            its event hook only counts tokens, so is spared a whole reply that reports them
+    reads_all_text = True         its event hook is also shown unknown fields and copies of the text, as a guard must be
     needs_both_directions = True  listing it for one direction only is a config error
     unused_hooks = {"name", ...}  hooks that its parameters leave nothing to do for
     private_headers = ("name",)   request headers that name the client, which providers are not sent

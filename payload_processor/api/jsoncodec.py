@@ -87,6 +87,11 @@ def for_keeping(dumped: bytes) -> bytes:
     return memoryview(dumped).tobytes() if len(dumped) < _SMALL_BYTES * 4 else dumped
 
 
+def repeats_a_key(data: bytes, value: Any) -> bool:
+    """Whether the JSON `data` holds a member that its parsed `value` lacks. Each takes two quotes with it."""
+    return data.count(b'"') + data.count(b"\\u0022") > dump_json(value).count(b'"')
+
+
 def _lost_nothing(data: bytes, canonical: bytes) -> bool:
     # A dropped duplicate takes at least two quotes with it. Only \u0022 could put quotes back.
     return (

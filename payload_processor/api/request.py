@@ -40,6 +40,7 @@ class RequestBody(Body):
             mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.name != "other"
             if mixed_case and len({key.casefold() for key in value}) < len(value):
                 raise Reject(400, "The request body has keys that differ only in case.", code="invalid_json")
+            self._dialect.check_keys(value)
             return value, snapshot, dump_json
         if self._dialect.name != "other":
             raise Reject(400, "The request body must be a JSON object.", code="invalid_json")

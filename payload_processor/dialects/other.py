@@ -1,5 +1,6 @@
 """APIs whose replies hold no model-written text that we know how to find. Their frames are opaque."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,8 @@ from payload_processor.api.limits import Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import Rewriter, WireDialect
 from payload_processor.dialects.common.keys import names
+from payload_processor.dialects.common.leftovers import Copies
+from payload_processor.dialects.common.named_events import event_of
 from payload_processor.dialects.common.texts import texts_in, token_id_problem
 from payload_processor.dialects.common.usage import read_usage
 
@@ -47,6 +50,11 @@ class _OpaqueRewriter:
 class Other(WireDialect):
     name = "other"
     generates = False
+    end_words = re.compile(rb"\[DONE\]|message_stop")
+
+    def ends_stream(self, frame: Frame) -> bool:
+        """Cloud providers serve the known streams under paths of their own."""
+        return super().ends_stream(frame) or event_of(frame).get("type") == "message_stop"
 
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         return [text for key in body if key != "model" for text in texts_in(body, key, "user")]
@@ -60,8 +68,11 @@ class Other(WireDialect):
     def normaliser(self, model: str, limits: Limits) -> Normaliser:
         return _OpaqueNormaliser(model, limits)
 
-    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool) -> Rewriter:
+    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
         return _OpaqueRewriter()
+
+    def with_unstreamed(self, edited: dict[str, Any], reply: dict[str, Any], copies: Copies) -> dict[str, Any]:
+        return edited
 
     def restream(self, reply: dict[str, Any], *, include_usage: bool = True) -> list[Frame]:
         return [Frame.of(reply)]

@@ -138,6 +138,8 @@ class BufferedFlow(ResponseFlow):
             return
         is_stream = response.content_type == EVENT_STREAM
         try:
+            if not is_stream:
+                await stage.begin_whole_reply()
             frames = self._frames(stage, is_stream)
         except Reject as error:
             if not stage.tolerant:
@@ -153,11 +155,9 @@ class BufferedFlow(ResponseFlow):
         self._tolerated = self._tolerated or stage.tolerated
         if is_stream and (stage.edited or self.exchange.hide_usage or not stage.tolerant):
             response.raw = join(output)
-        elif stage.edited:
-            edited = self.exchange.dialect.assemble(output)
-            # Assembling leaves out what only streams have, and this reply had it.
-            kept = {name: value for name, value in response.body.items() if name != "usage" or not value}
-            response.body = _in_order_of(response.body, kept | edited if self.exchange.dialect.generates else edited)
+        elif stage.changed_whole_reply:
+            dialect, reply = self.exchange.dialect, response.body
+            response.body = _in_order_of(reply, dialect.with_unstreamed(dialect.assemble(output), reply, stage.copies))
 
     def _read_usage(self) -> bool:
         """Reads a reply without its lists, which hold the text. False unless that gives all of its token counts."""

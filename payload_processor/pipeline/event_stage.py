@@ -9,11 +9,15 @@ from payload_processor.api.events import Completed, Event, Failed, PartEnded, Te
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.errors import StreamError, Violation
+from payload_processor.dialects.common.held_text import say_the_same
+from payload_processor.dialects.common.leftovers import Copies
+from payload_processor.dialects.common.side_texts import SweptTextDelta
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.hook_caller import Pending
 from payload_processor.pipeline.misuse import events_problem, keeps_event
 from payload_processor.pipeline.plugin import HookMisuse, Step
 from payload_processor.pipeline.served import ServedResponse
+from payload_processor.pipeline.sweep import Sweep
 
 
 class EventStage:
@@ -32,12 +36,39 @@ class EventStage:
         self.tolerant = tolerant
         self._observed = all(step.plugin.declares("observes_only") for step in steps)
         self.normaliser = exchange.dialect.normaliser(_requested_model(exchange), limits)
-        self._rewriter = exchange.dialect.rewriter(limits, observed=self._observed, hide_usage=exchange.hide_usage)
+        self._guards = [step for step in steps if step.plugin.declares("reads_all_text")]
+        finder = exchange.dialect.leftover_finder() if self._guards else None
+        self._sweep = Sweep(exchange.hooks, response, self._guards, finder, limits) if finder else None
+        self.copies = Copies(are_guarded=self._sweep is not None)
+        self._rewriter = exchange.dialect.rewriter(
+            limits, observed=self._observed, hide_usage=exchange.hide_usage, copies=self.copies
+        )
+        self._ready: list[Frame] = []  # of the frames that waited in the sweep
+        self._history: tuple[list[Event], list[Event]] | None = None  # what a whole reply said, and what was kept
         self.edited = False
         self.completed = False
         self.tolerated: StreamError | None = None  # what went wrong on the backend's side, though it passed
 
-    async def process(self, frame: Frame) -> list[Frame]:
+    async def begin_whole_reply(self) -> None:
+        """For a reply that was not streamed: call this before it is turned into frames."""
+        sweep, self._sweep, self._history = self._sweep, None, ([], [])
+        if sweep:
+            await sweep.whole_reply()
+
+    @property
+    def changed_whole_reply(self) -> bool:
+        """Whether hooks did more to it than hold text back for a while."""
+        return self.edited and not (self._history and say_the_same(*self._history))
+
+    async def process(self, frame: Frame, *, swept: bool = False) -> list[Frame]:
+        if self._sweep is not None and not swept and not self._sweep.passes(frame):
+            try:
+                ready = await self._sweep.feed(frame)
+            except StreamError:
+                if not self.tolerant:
+                    raise
+                self._sweep, ready = None, [frame]
+            return await self._process_swept(ready)
         try:
             read = self.normaliser.read(frame)
         except StreamError as error:
@@ -49,7 +80,23 @@ class EventStage:
             return [frame]
         return self._rewriter.rewrite(frame, read, await self._run_hooks(read))
 
+    async def _process_swept(self, frames: list[Frame]) -> list[Frame]:
+        for frame in frames:
+            if not self.completed:
+                self._ready += await self.process(frame, swept=True)
+        return self._take_ready()
+
+    def _take_ready(self) -> list[Frame]:
+        ready, self._ready = self._ready, []
+        return ready
+
     async def end(self) -> list[Frame]:
+        if self._sweep is not None and not self.completed:
+            self._ready = await self._process_swept(await self._sweep.end())
+        last = await self._end_input()
+        return self._take_ready() + last
+
+    async def _end_input(self) -> list[Frame]:
         if self.completed:
             return []
         try:
@@ -72,7 +119,7 @@ class EventStage:
         self._response.content.usage = self.normaliser.usage or self._response.usage
 
     def release(self) -> list[Frame]:
-        return self._rewriter.release()
+        return self._take_ready() + self._rewriter.release()
 
     async def fail(self, error: Reject) -> None:
         while self._waiting:
@@ -97,7 +144,8 @@ class EventStage:
             for position, event in enumerate(events):
                 if type(event) is Completed:
                     self._waiting.remove(step)
-                result = start_call(step, (response, event))
+                is_known = type(event) is SweptTextDelta and step in self._guards
+                result = None if is_known else start_call(step, (response, event))
                 if type(result) is Pending:
                     result = await result
                 if result is not None and (result := self._checked(step, event, result)) is not None:
@@ -114,8 +162,16 @@ class EventStage:
                     kept.append(event)
             if kept is not None:
                 events = kept
+                if step not in self._guards:
+                    self.copies.are_guarded = False
         if events is not read:
-            self.edited = True
+            if len(read) > 1 and say_the_same(read, events):  # held and released within one frame
+                events = read
+            else:
+                self.edited = True
+        if self._history:
+            self._history[0].extend(read)
+            self._history[1].extend(events)
         if events and type(events[-1]) is Completed:
             self.completed = True
             await self.end_with(events[-1])

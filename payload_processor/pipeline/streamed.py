@@ -14,6 +14,7 @@ from payload_processor.decoding.framing import SseDecoder, last_frame_end
 from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.chunk_stage import ChunkStage, is_text
+from payload_processor.pipeline.end_watch import EndWatch
 from payload_processor.pipeline.event_stage import EventStage
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.local_reply import error_event
@@ -22,7 +23,6 @@ from payload_processor.pipeline.served import ServedResponse
 
 # Keep-alive comments wait for the first real frame, which may be an error that deserves a status. Not for ever.
 MAX_HELD_COMMENTS = 8
-_END_MARKERS = (b"data: [DONE]\n\n", b'data: {"type":"message_stop"}\n\n')
 
 
 class StreamedFlow(ResponseFlow):
@@ -59,6 +59,9 @@ class StreamedFlow(ResponseFlow):
         self._inflater = self._open_inflater() if source or self._decoder or self._chunks else None
         # Without a length, a client can tell when a post-processor's refusal breaks the body off.
         self.edits_body = bool(self._is_framed or self._chunks or chain.post)
+        self._end_watch: EndWatch | None = None
+        if self._is_sse and not (source or self._stage or self._chunks):
+            self._end_watch = EndWatch(exchange.dialect, limits)
         self._output: list[bytes] = []
         self._held_comments = 0
         self._ending = exchange.dialect.failure_ending(limits, passed_through=source is None)
@@ -132,8 +135,7 @@ class StreamedFlow(ResponseFlow):
             elif self._decoder is not None:
                 complete = await self._decode(self._decoder, self._decoder.feed(piece))
             else:
-                # Clients leave as soon as they have read the end marker, which is no abort.
-                complete = not (self._stage or self._chunks) and self._is_sse and piece.endswith(_END_MARKERS)
+                complete = self._end_watch is not None and self._end_watch.is_end(piece)
                 self._output.append(piece)
             if complete:
                 return True

@@ -1,6 +1,7 @@
 """Between an OpenAI stream and the non-streamed reply that it stands for. Unknown fields survive both ways."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 from payload_processor.api.frames import Frame
@@ -11,6 +12,7 @@ from payload_processor.dialects.chat.shapes import DONE, ChatShape, TextShape, m
 # Strings that backends repeat whole. Any other string in a delta is a fragment.
 _REPEATED = ("role", "type", "id", "name", "format")
 _MAX_REPEATED_CHARS = 1024
+_COPY = "\0copy"
 
 
 class _Fragments(list[str]):
@@ -42,7 +44,9 @@ def _json_object(frame: Frame) -> dict[str, Any]:
 
 def _merge_choice(into: dict[str, Any], choice: dict[str, Any]) -> None:
     for name, value in choice.items():
-        if name in ("delta", "message"):
+        if name == "message" and choice.get("delta") and value:
+            into[_COPY] = value  # the whole message so far, as Perplexity sends it
+        elif name in ("delta", "message"):
             _merge(into.setdefault("message", {}), value or {})
         elif name == "text":
             _merge(into, {name: value})
@@ -87,6 +91,7 @@ def _joined(value: Any) -> Any:
 
 
 def _whole_choice(shape: TextShape, index: int, merged: dict[str, Any]) -> dict[str, Any]:
+    copy = merged.pop(_COPY, None)
     choice = {"index": index, **_joined(merged)}
     choice["finish_reason"] = choice.get("finish_reason") or None
     if isinstance(shape, ChatShape):
@@ -95,6 +100,10 @@ def _whole_choice(shape: TextShape, index: int, merged: dict[str, Any]) -> dict[
             message["tool_calls"] = [
                 {name: value for name, value in call.items() if name != "index"} for call in calls.values()
             ]
+        if isinstance(copy, dict) and any(value and value != message.get(name) for name, value in copy.items()):
+            # It says more than the deltas did. Whichever is not the message stays where `reply_texts` finds it.
+            is_said = message["content"] or calls
+            choice["message"], choice["delta"] = (message, deepcopy(copy)) if is_said else (deepcopy(copy), message)
     return choice
 
 
@@ -109,9 +118,10 @@ def restream(shape: TextShape, reply: dict[str, Any], *, include_usage: bool) ->
     frames = []
     for position, choice in enumerate(choices):
         index = choice.get("index", position)
-        content = {("delta" if name == "message" else name): value for name, value in choice.items()}
+        content = dict(choice)
         if isinstance(shape, ChatShape):
-            content["delta"] = _as_delta(content.get("delta"))
+            message = content.pop("message", None)
+            content["delta"] = _as_delta(message or content.get("delta", message))
         finish = {**shape.choice(index), "finish_reason": choice.get("finish_reason")}
         for part in ({**content, "index": index, "finish_reason": None}, finish):
             frames.append(Frame.of({**envelope, "choices": [part]}))

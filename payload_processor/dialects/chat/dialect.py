@@ -11,6 +11,7 @@ from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.chat import assembly, request_fields
+from payload_processor.dialects.chat.leftovers import ChatLeftovers, CompletionsLeftovers
 from payload_processor.dialects.chat.normaliser import CompletionsNormaliser
 from payload_processor.dialects.chat.rewriter import ChunkRewriter, UsageHider
 from payload_processor.dialects.chat.shapes import ChatShape, TextShape
@@ -18,6 +19,7 @@ from payload_processor.dialects.chat.side_texts import ChatWithSideTexts
 from payload_processor.dialects.chat.writer import ChunkWriter
 from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text, prepend_text, text_of
+from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.texts import definitions, objects, texts_in, token_id_problem
 
 
@@ -83,8 +85,13 @@ class Completions(WireDialect):
     def normaliser(self, model: str, limits: Limits) -> Normaliser:
         return CompletionsNormaliser(model, limits)
 
-    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool) -> Rewriter:
-        return UsageHider(hide_usage) if observed else ChunkRewriter(self._shape(), limits, hide_usage=hide_usage)
+    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
+        if observed:
+            return UsageHider(hide_usage)
+        return ChunkRewriter(self._shape(), limits, copies or Copies(), hide_usage=hide_usage)
+
+    def leftover_finder(self) -> LeftoverFinder:
+        return CompletionsLeftovers()
 
     def writer(self, *, include_usage: bool = True, limits: Limits = DEFAULT_LIMITS) -> Writer:
         return ChunkWriter(self._shape(), limits, include_usage=include_usage)
@@ -126,6 +133,25 @@ class Chat(Completions):
 
     def unreadable(self, body: dict[str, Any]) -> str | None:
         return None if isinstance(body.get("messages"), list) else "it has no list of messages"
+
+    def leftover_finder(self) -> LeftoverFinder:
+        return ChatLeftovers()
+
+    def reply_texts(self, body: dict[str, Any]) -> list[Text]:
+        copies = [text for choice in objects(body.get("choices")) for text in texts_in(choice, "delta", "assistant")]
+        return super().reply_texts(body) + copies
+
+    def with_unstreamed(self, edited: dict[str, Any], reply: dict[str, Any], copies: Copies) -> dict[str, Any]:
+        for new, old in zip(
+            edited["choices"], sorted(reply["choices"], key=lambda one: one.get("index") or 0), strict=False
+        ):
+            if (
+                "delta" in old
+                and (copies.are_guarded or not any(texts_in(old, "delta", "assistant")))
+                and old.get("message")
+            ):
+                new["delta"] = old["delta"]
+        return super().with_unstreamed(edited, reply, copies)
 
     def unreadable_reply(self, body: dict[str, Any]) -> str | None:
         modalities = body.get("modalities")

@@ -1,13 +1,17 @@
-"""Log probabilities repeat the text, so they may leave only once that text has left unchanged."""
+"""Log probabilities and token ids repeat the text, so they may leave only once that text has left unchanged."""
 
-from collections import defaultdict
 from typing import Any
-from zlib import crc32
 
-from payload_processor.api.events import Delta, Event, PartKey, TextDelta
+from payload_processor.api.events import Event, TextDelta
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.dialects.chat.shapes import merge_logprobs
+from payload_processor.dialects.common.held_text import HeldText
+from payload_processor.dialects.common.leftovers import chosen_tokens
+
+
+def has_tokens(choice: dict[str, Any]) -> bool:
+    return bool(choice.get("logprobs") or choice.get("token_ids"))
 
 
 class HeldLogprobs:
@@ -16,45 +20,40 @@ class HeldLogprobs:
     They are sent then if hooks only delayed the text, and dropped if they changed it, as in a buffered reply.
     """
 
-    def __init__(self, budget: StateBudget, *, edited_before: bool) -> None:
+    def __init__(self, budget: StateBudget, text: HeldText) -> None:
         self._budget = budget
-        self._edited_before = edited_before
+        self._text = text
         self._held: dict[int, dict[str, Any]] = {}
-        self._read: dict[PartKey, int] = defaultdict(int)
-        self._kept: dict[PartKey, int] = defaultdict(int)
-
-    def note(self, read: list[Event], kept: list[Event]) -> None:
-        for events, sums in ((read, self._read), (kept, self._kept)):
-            for event in events:
-                if isinstance(event, Delta) and event.text:
-                    sums[event.key] = crc32(event.text.encode("utf-8", "surrogatepass"), sums[event.key])
 
     def may_pass(self, choice: dict[str, Any], read: list[Event]) -> bool:
         """Whether an untouched choice can leave as it is. vLLM's log probabilities run ahead of its text."""
         index, logprobs = choice.get("index") or 0, choice.get("logprobs")
         if index in self._held:
-            return not logprobs and not choice.get("finish_reason")
+            return not has_tokens(choice) and not choice.get("finish_reason")
         text = "".join(e.text for e in read if isinstance(e, TextDelta) and e.choice == index and e.part >= 0)
-        return not logprobs or _tokens(logprobs) == text
+        return not logprobs or "".join(chosen_tokens(logprobs)) == text
 
     def hold(self, choice: dict[str, Any]) -> None:
         """Takes them out of an edited choice, and puts back all that were held if this is its finish."""
         index = choice.get("index") or 0
-        if logprobs := choice.get("logprobs"):
-            if isinstance(logprobs, dict):
-                self._budget.add(len(dump_json(logprobs)))
-                self._held[index] = merge_logprobs(self._held.get(index), logprobs)
-            choice["logprobs"] = None
-        if choice.get("finish_reason") and index in self._held:
-            held = self._held.pop(index)
-            keys = {key for key in (*self._read, *self._kept) if key[2] == index}
-            if not self._edited_before and all(self._read[key] == self._kept[key] for key in keys):
-                choice["logprobs"] = held
+        if has_tokens(choice):
+            held = self._held.setdefault(index, {})
+            logprobs, ids = choice.get("logprobs"), choice.pop("token_ids", None)
+            self._budget.add(len(dump_json([logprobs, ids])))
+            if logprobs:
+                choice["logprobs"] = None
+            if logprobs and isinstance(logprobs, dict):
+                held["logprobs"] = merge_logprobs(held.get("logprobs"), logprobs)
+            if isinstance(ids, list):
+                held.setdefault("token_ids", []).extend(ids)
+        if choice.get("finish_reason"):
+            choice.update(self.take(index))
 
+    def take(self, index: int) -> dict[str, Any]:
+        """The fields that a choice is still owed."""
+        held = self._held.pop(index, {})
+        return held if self._text.is_choice_whole(index) else {}
 
-def _tokens(logprobs: Any) -> str | None:
-    try:
-        entries = [*(logprobs.get("content") or ()), *(logprobs.get("refusal") or ())]
-        return "".join(logprobs.get("tokens") or [entry["token"] for entry in entries])
-    except (AttributeError, LookupError, TypeError):
-        return None
+    def rest(self) -> dict[int, dict[str, Any]]:
+        """The same for every choice that had no finish reason."""
+        return {index: fields for index in list(self._held) if (fields := self.take(index))}

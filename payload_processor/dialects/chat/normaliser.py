@@ -65,7 +65,11 @@ class _ChoicesNormaliser(Normaliser):
     def on_reply(self, body: Any) -> None:
         if not body.get("error") and "choices" not in body:
             raise StreamError.from_provider(body) if "message" in body else StreamError.protocol("no choices")
-        self.on_chunk(body)
+        # Perplexity sends an empty delta beside the message.
+        choices = [
+            {**choice, "delta": None} if choice.get("message") else choice for choice in body.get("choices") or ()
+        ]
+        self.on_chunk({**body, "choices": choices})
 
     def on_chunk(self, chunk: dict[str, Any]) -> None:
         choices = chunk.get("choices")

@@ -2,16 +2,28 @@
 
 from typing import Any
 
-from payload_processor.api.events import Completed, Delta, Event, Opaque, Started, TextDelta, ToolCallDelta
+from payload_processor.api.events import (
+    Completed,
+    Delta,
+    Event,
+    Opaque,
+    ReasoningDelta,
+    Started,
+    TextDelta,
+    ToolCallDelta,
+)
 from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.errors import StreamError
-from payload_processor.dialects.chat.logprobs import HeldLogprobs
+from payload_processor.dialects.chat.logprobs import HeldLogprobs, has_tokens
 from payload_processor.dialects.chat.normaliser import TokenFrame
-from payload_processor.dialects.chat.shapes import DONE, TextShape, usage_body
+from payload_processor.dialects.chat.shapes import DONE, TextShape, has_other_fields, usage_body
 from payload_processor.dialects.common.edits import Draft, is_whole_side_text, side_edits
+from payload_processor.dialects.common.held_text import HeldText
+from payload_processor.dialects.common.leftovers import Copies
+from payload_processor.dialects.common.texts import objects
 
 _ENVELOPE = ("id", "object", "created", "model")
 
@@ -25,6 +37,12 @@ def _chunk_of(frame: Frame | None) -> dict[str, Any] | None:
     except ValueError:
         return None
     return chunk if chunk.get("choices") or chunk.get("usage") else None
+
+
+def _in_place_of(frame: Frame, chunk: dict[str, Any]) -> Frame:
+    """A frame's `id` may be that of an earlier frame, where a guard may have edited it."""
+    has_id = frame.id is not None and any(line.startswith(b"id:") for line in frame.raw.splitlines())
+    return Frame.of(chunk, frame.event, frame.id if has_id else None)
 
 
 def _editable(frame: Frame) -> dict[str, Any]:
@@ -60,7 +78,9 @@ class UsageHider:
 class ChunkRewriter:
     """Finish and usage chunks wait for `[DONE]`, so that text released at `Completed` goes before them."""
 
-    def __init__(self, shape: TextShape, limits: Limits, *, hide_usage: bool) -> None:
+    def __init__(self, shape: TextShape, limits: Limits, copies: Copies, *, hide_usage: bool) -> None:
+        self._copies = copies
+        self._text = HeldText()
         self._shape = shape
         self._hide_usage = hide_usage
         self._budget = StateBudget(limits)
@@ -92,16 +112,19 @@ class ChunkRewriter:
         if type(new) is not TextDelta or new.part != old.part or new.choice != old.choice:
             return None
         self._edited = self._edited or kept is not read
-        if type(frame) is TokenFrame:
+        if type(frame) is TokenFrame:  # no log probabilities follow these, so what is owed does not matter
             return [frame] if kept is read else [TokenFrame(frame.around, new.text)] if new.text else []
         chunk = frame.json
         choices = chunk["choices"]
-        if len(choices) != 1 or chunk.get("usage") or choices[0].get("finish_reason") or choices[0].get("logprobs"):
+        if len(choices) != 1 or chunk.get("usage") or choices[0].get("finish_reason") or has_tokens(choices[0]):
             return None
-        if kept is read:
-            return [frame]
-        choice = self._shape.with_text(choices[0], new.text)
-        return None if choice is None else [Frame.of({**chunk, "choices": [choice]}, frame.event, frame.id)]
+        if kept is not read:
+            if (choice := self._shape.with_text(choices[0], new.text)) is None:
+                return None
+            frame = _in_place_of(frame, {**chunk, "choices": [choice]})
+        if kept is not read or self._text.owed:
+            self._text.pass_on((TextDelta, old.part, old.choice), old.text, new.text)
+        return [frame]
 
     def _rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:
         chunk = _chunk_of(frame)
@@ -114,9 +137,9 @@ class ChunkRewriter:
                 if type(choice.get("index") or 0) is not int:
                     raise StreamError.protocol("an index is not an integer")
                 closes = closes or bool(choice.get("finish_reason"))
-                has_logprobs = has_logprobs or bool(choice.get("logprobs"))
+                has_logprobs = has_logprobs or has_tokens(choice)
         if has_logprobs and self._logprobs is None:
-            self._logprobs = HeldLogprobs(self._budget, edited_before=self._edited)
+            self._logprobs = HeldLogprobs(self._budget, self._text)
         deltas = self._note(read, kept)
         if kept and isinstance(kept[-1], Completed):
             return self._complete(frame, read, kept, deltas, kept[-1])
@@ -162,8 +185,8 @@ class ChunkRewriter:
                     deltas.append(event)
             elif isinstance(event, Started) and event not in read:
                 self._model = event.model
-        if self._logprobs:
-            self._logprobs.note(read, kept)
+        if kept is not read or self._text.owed:
+            self._text.note(read, kept)
         return deltas
 
     def _note_choice(self, choice: dict[str, Any], *, finished: bool) -> None:
@@ -192,6 +215,11 @@ class ChunkRewriter:
         frames = [event.frame for event in kept if isinstance(event, Opaque) and event.frame]
         had_deltas = any(isinstance(event, Delta) for event in read)
         opens = any(isinstance(event, Started) for event in read)
+        if self._shape.thinks_in_content and not any(type(event) is ReasoningDelta for event in read):
+            # Reasoning that was held back must not turn this chunk's text into a list of parts.
+            thoughts: list[Delta] = [delta for delta in deltas if type(delta) is ReasoningDelta]
+            frames += [self._new_chunk(thoughts)] if thoughts else []
+            deltas = [delta for delta in deltas if type(delta) is not ReasoningDelta]
         if deltas and not had_deltas and not opens:
             frames.append(self._new_chunk(deltas))
             deltas = []
@@ -201,11 +229,22 @@ class ChunkRewriter:
             return [*frames, frame]
         edited = _with_side_edits(frame, read, kept)
         for choice in edited.get("choices") or ():
-            self._shape.blank(choice)
-            choice.pop("token_ids", None)  # vLLM's other copy of the text
+            deltas = deltas + self._waiting_calls(choice, deltas)
+            self._shape.blank(choice, keep_copies=self._copies.are_guarded or kept is read)
             if self._logprobs:
                 self._logprobs.hold(choice)
         return [*frames, self._frame(edited, deltas, frame)]
+
+    def _waiting_calls(self, choice: dict[str, Any], deltas: list[Delta]) -> list[Delta]:
+        """Empty deltas for the begun calls of which hooks let nothing through now, to carry their other fields."""
+        index, fields = choice.get("index") or 0, choice.get("delta")
+        begun = self._calls.get(index)
+        if not begun or not isinstance(fields, dict):
+            return []
+        parts = [call.get("index") for call in objects(fields.get("tool_calls")) if has_other_fields(call)]
+        carried = {delta.key for delta in deltas}
+        waiting = [ToolCallDelta("", part, index) for part in parts if part in begun]
+        return [delta for delta in waiting if delta.key not in carried]
 
     def _may_pass(self, chunk: dict[str, Any], read: list[Event]) -> bool:
         if self._model is not None or self._renumbered:
@@ -228,7 +267,7 @@ class ChunkRewriter:
             self._shape.tidy(choice)
         if self._model is not None:
             chunk["model"] = self._model
-        return Frame.of(chunk, source.event, source.id) if source else Frame.of(chunk)
+        return _in_place_of(source, chunk) if source else Frame.of(chunk)
 
     def _complete(
         self, frame: Frame | None, read: list[Event], kept: list[Event], deltas: list[Delta], end: Completed
@@ -240,6 +279,8 @@ class ChunkRewriter:
         deltas = [delta for delta in deltas if not self._join_held(delta)]
         if deltas:
             frames.append(self._new_chunk(deltas))
+        if original and self._logprobs and (owed := self._logprobs.rest()):
+            frames.append(self._new_chunk([], choices=[self._shape.choice(index) | owed[index] for index in owed]))
         reasons = {index: self._fitting(reason, index) for index, reason in end.finish_reasons.items()}
         if original is None:
             unfinished = [index for index, finished in self._finished.items() if not finished]
@@ -270,7 +311,7 @@ class ChunkRewriter:
         edited = _with_side_edits(frame, read, kept)
         edited.pop("usage", None)
         for choice in edited["choices"]:
-            self._shape.blank(choice)
+            self._shape.blank(choice, keep_copies=False)
             choice.pop("token_ids", None)
             choice.update(logprobs=None, finish_reason=None)
         return [self._frame(edited, [], frame)]

@@ -1,5 +1,6 @@
 """Where a delta lives in a streamed choice, for chat and for text completions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
@@ -14,16 +15,17 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning")
 class TextShape:
     chunk_object = reply_object = "text_completion"
     id_prefix = "cmpl-"
+    thinks_in_content = False  # its stream has reasoning in a list of content parts
 
     def choice(self, index: int) -> dict[str, Any]:
         return {"index": index, "text": "", "logprobs": None, "finish_reason": None}
 
     def with_text(self, choice: dict[str, Any], text: str) -> dict[str, Any] | None:
         """A copy with other text, or None if the choice holds more than that text."""
-        return None if choice.get("token_ids") else {**choice, "text": text}
+        return {**choice, "text": text}
 
-    def blank(self, choice: dict[str, Any]) -> None:
-        """Takes out everything that events stand for."""
+    def blank(self, choice: dict[str, Any], *, keep_copies: bool) -> None:
+        """Takes out everything that events stand for, and unless `keep_copies`, the fields that repeat it."""
         choice["text"] = ""
 
     def put(self, choice: dict[str, Any], delta: Delta, call_index: int = 0) -> None:
@@ -47,25 +49,29 @@ class ChatShape(TextShape):
 
     def with_text(self, choice: dict[str, Any], text: str) -> dict[str, Any] | None:
         delta = choice.get("delta") or {}
-        if len(delta) != 1 or "content" not in delta or choice.get("token_ids"):
+        if len(delta) != 1 or type(delta.get("content")) is not str or "message" in choice:
             return None
         return {**choice, "delta": {"content": text}}
 
-    def blank(self, choice: dict[str, Any]) -> None:
+    def blank(self, choice: dict[str, Any], *, keep_copies: bool) -> None:
         if not choice.get("delta") and choice.get("message"):
             choice["delta"] = choice.pop("message")
         delta = choice.get("delta") or {}
-        if used := tuple(name for name in _REASONING_FIELDS if delta.get(name)):
-            self._reasoning_fields = used
-            delta.pop("reasoning_details", None)  # repeats the text, as do other gateways' thinking blocks
-            if blocks := objects(delta.get("thinking_blocks")):
-                delta["thinking_blocks"] = [
-                    {**block, "thinking": ""} if block.get("thinking") else block for block in blocks
-                ]
-        for name in ("content", "refusal", *_REASONING_FIELDS):
-            if delta.get(name):
+        if not keep_copies:
+            _drop_copies(choice, delta)
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            same = (name for name in _REASONING_FIELDS if delta.get(name) == reasoning or not keep_copies)
+            self._reasoning_fields = tuple(name for name in same if delta.get(name))
+            delta.update(dict.fromkeys(self._reasoning_fields, ""))
+        for holder, name, is_thought in _content_slots(delta.get("content")):
+            holder[name] = ""
+            self.thinks_in_content = self.thinks_in_content or (is_thought and not reasoning)
+        for name in ("content", "refusal"):
+            if delta.get(name) and not isinstance(delta[name], list):
                 delta[name] = ""
-        delta.pop("function_call", None)
+        legacy = delta.pop("function_call", None) or {}
+        if others := {name: value for name, value in legacy.items() if name not in ("name", "arguments")}:
+            delta["function_call"] = others
         if calls := delta.get("tool_calls"):
             # Set aside, so that `put` can give their unknown fields to the calls that hooks kept.
             delta["tool_calls"] = []
@@ -76,8 +82,13 @@ class ChatShape(TextShape):
         if isinstance(delta, ToolCallDelta):
             self._put_call(choice, delta, call_index)
             return
-        names = ("refusal",) if delta.part == REFUSAL_PART else ("content",)
-        for name in self._reasoning_fields if isinstance(delta, ReasoningDelta) else names:
+        names: tuple[str, ...] = ("refusal",) if delta.part == REFUSAL_PART else ("content",)
+        is_thought = isinstance(delta, ReasoningDelta)
+        names = self._reasoning_fields if is_thought else names
+        if self.thinks_in_content if is_thought else names == ("content",) and isinstance(fields.get("content"), list):
+            _put_in_parts(fields, delta.text, is_thought)
+            return
+        for name in names:
             fields[name] = (fields.get(name) or "") + delta.text
 
     def _put_call(self, choice: dict[str, Any], delta: ToolCallDelta, call_index: int) -> None:
@@ -101,7 +112,13 @@ class ChatShape(TextShape):
         choice["delta"]["tool_calls"] = calls
         if calls and calls[-1].get("index") == call_index:
             return calls[-1]
-        call: dict[str, Any] = choice.get(_SET_ASIDE, {}).pop(delta.part, {})
+        aside = choice.get(_SET_ASIDE, {})
+        # A call without an index is known by its id.
+        place = next(
+            (at for at, one in aside.items() if delta.id and one.get("id") == delta.id and "index" not in one),
+            delta.part,
+        )
+        call: dict[str, Any] = aside.pop(place, {})
         call["index"] = call_index
         if not delta.id:
             call.pop("id", None)
@@ -119,6 +136,45 @@ class ChatShape(TextShape):
 
 
 _SET_ASIDE = "\0calls"
+
+
+def has_other_fields(call: dict[str, Any]) -> bool:
+    """Whether a call's delta holds more than its events stand for."""
+    function = call.get("function") or call.get("custom") or {}
+    return bool(
+        call.keys() - {"index", "id", "type", "function", "custom"} or function.keys() - {"name", "arguments", "input"}
+    )
+
+
+def _drop_copies(choice: dict[str, Any], delta: dict[str, Any]) -> None:
+    choice.pop("message", None)
+    if any(delta.get(name) for name in _REASONING_FIELDS):
+        delta.pop("reasoning_details", None)  # repeats the text, as do other gateways' thinking blocks
+        for block in objects(delta.get("thinking_blocks")):
+            if block.get("thinking"):
+                block["thinking"] = ""
+
+
+def _content_slots(content: Any) -> Iterator[tuple[dict[str, Any], str, bool]]:
+    """Where a list of content parts, as Mistral sends, has text, and whether that is reasoning."""
+    for item in objects(content):
+        if isinstance(item.get("thinking"), str):
+            yield item, "thinking", True
+        yield from ((one, "text", True) for one in objects(item.get("thinking")) if isinstance(one.get("text"), str))
+        if isinstance(item.get("text"), str):
+            yield item, "text", False
+
+
+def _put_in_parts(fields: dict[str, Any], text: str, is_thought: bool) -> None:
+    content = fields.get("content")
+    if not isinstance(content, list):
+        content = fields["content"] = [{"type": "text", "text": content}] if content else []
+    for holder, name, holds_thought in _content_slots(content):
+        if holds_thought == is_thought:
+            holder[name] += text
+            return
+    part = {"type": "text", "text": text}
+    content.append({"type": "thinking", "thinking": [part]} if is_thought else part)
 
 
 def usage_body(usage: Usage) -> dict[str, Any]:

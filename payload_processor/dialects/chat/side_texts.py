@@ -19,4 +19,4 @@ class ChatWithSideTexts(ChatNormaliser, SideTextNormaliser):
         if delta and not _SIDE_FIELDS.isdisjoint(delta):
             has_reasoning = delta.get("reasoning_content") or delta.get("reasoning")
             for name in _BESIDE if has_reasoning else (*_BESIDE, *_REASONING_COPIES):
-                self.side_texts(texts_in(delta, name, "assistant"))
+                self.side_texts(texts_in(delta, name, "assistant"), swept=True)

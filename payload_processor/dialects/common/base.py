@@ -1,5 +1,6 @@
 """What the pipeline needs of a dialect beyond what plugins see, and the parts that all dialects share."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from payload_processor.decoding.framing import SseDecoder, is_done
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.conversation import last_user_message, prepend_text, text_of
 from payload_processor.dialects.common.keys import check_key_case, check_key_case_below
+from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 
 # llama.cpp reads this in every API that it serves, ahead of the API's own limit.
 LLAMA_CPP_OUTPUT_LIMIT = ("n_predict",)
@@ -57,6 +59,7 @@ class WireDialect(Dialect):
     """A non-streamed reply reaches event hooks by `restream`, so both forms take the same path."""
 
     generates = True
+    end_words = re.compile(rb"\[DONE\]")  # a frame without these is none that `ends_stream`
     # Within a request: the fields that hold settings, and those that hold the conversation and the tools. Below
     # them, `_inner_fields` are the names that the API defines, and `_containers` those that lead to more of them.
     _settings: frozenset[str] = frozenset()
@@ -111,8 +114,16 @@ class WireDialect(Dialect):
     def normaliser(self, model: str, limits: Limits) -> Normaliser: ...
 
     @abstractmethod
-    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool) -> Rewriter:
+    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
         """`observed` promises that no hook edits, so nothing need be held back or kept."""
+
+    def leftover_finder(self) -> LeftoverFinder | None:
+        """For one reply. None if no model writes it."""
+        return None
+
+    def with_unstreamed(self, edited: dict[str, Any], reply: dict[str, Any], copies: Copies) -> dict[str, Any]:
+        """Gives an `edited` reply, assembled after `restream`, what the stream could not carry of the first `reply`."""
+        return {name: value for name, value in reply.items() if name != "usage" or not value} | edited
 
     def ask_for_usage(self, body: dict[str, Any]) -> bool:
         """Edits a request so that its stream reports usage. True if the client did not ask for that."""

@@ -19,18 +19,24 @@ class SideTextDelta(TextDelta):
     source: Text | None = field(default=None, compare=False, repr=False)
 
 
+@dataclass(frozen=True, slots=True)
+class SweptTextDelta(SideTextDelta):
+    """A side text that is also a leftover. Plugins that read leftovers have had it, and are not shown it again."""
+
+
 class SideTextNormaliser(Normaliser):
     """For APIs whose frames can hold any amount of such text."""
 
     _side_parts = 0
 
-    def side_texts(self, texts: Iterable[Text]) -> None:
+    def side_texts(self, texts: Iterable[Text], *, swept: bool = False) -> None:
+        kind = SweptTextDelta if swept else SideTextDelta
         for text in texts:
             self.start()
             self._side_parts += 1
             part = -self._side_parts
-            self._events.append(SideTextDelta(text.value, part, source=text, frame=self._frame))
-            self._events.append(PartEnded(SideTextDelta, part, frame=self._frame))
+            self._events.append(kind(text.value, part, source=text, frame=self._frame))
+            self._events.append(PartEnded(kind, part, frame=self._frame))
             if len(self._events) > 2 * (limit := self.limits.max_stream_items):
                 raise StreamError.limit(Phase.NORMALISING, "The number of texts in a frame", "max-stream-items", limit)
 

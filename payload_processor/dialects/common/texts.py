@@ -1,22 +1,34 @@
 """Finding the texts in a body whose shape clients control. Nothing here raises on a wrong shape."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from payload_processor.api.dialect import Text, TextKind
 
-# Fields of a message or content part that hold no prose: structure, identifiers, media and sealed state.
-_NOT_PROSE = frozenset(
-    {"type", "role", "id", "status", "index", "cache_control", "media_type", "detail", "logprobs", "phase"}
-    | {"tool_call_id", "tool_use_id", "call_id", "file_id", "item_id"}
-    | {"image_url", "video_url", "audio_url", "input_audio", "file_data", "extra_content"}
-    | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout", "fingerprint"}
-    | {"caller", "server_name", "server_label", "toolset_name", "namespace", "error_code", "execution", "created_by"}
-    | {"container_id", "approval_request_id", "file_url", "partial_image_b64", "obfuscation"}
+# The fields that are known to hold no prose. A name alone proves nothing, since a vendor or a tool may use it for
+# something else, so each counts only with a value of its own shape.
+_LABELS = frozenset(
+    {"type", "role", "id", "status", "index", "media_type", "phase", "ttl", "execution", "error_code", "created_by"}
+    | {"tool_call_id", "tool_use_id", "tool_id", "call_id", "file_id", "item_id", "container_id", "approval_request_id"}
+    | {"server_name", "server_label", "toolset_name", "namespace"}
 )
+_MEDIA = frozenset({"image_url", "video_url", "audio_url", "input_audio"})
+_OPAQUE = _MEDIA | frozenset(
+    {"file_data", "file_url", "partial_image_b64", "obfuscation", "fingerprint"}
+    | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout"}
+)
+_IMAGE_DETAILS = ("auto", "low", "high", "original")
+_IMAGE_FIELDS = ("result", "action", "background", "output_format", "quality", "size")
+_LABEL = re.compile(r"[\w.:/+=|~-]*+", re.ASCII)
 _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
 _CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
+
+
+def is_label(value: str) -> bool:
+    """Whether a value looks like an id or the name of a kind, and not like a sentence or an address."""
+    return _LABEL.fullmatch(value) is not None
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
@@ -49,14 +61,13 @@ def _texts_in_object(
     role = item["role"] if isinstance(item.get("role"), str) else role
     kind = "reasoning" if item_type in _REASONING else kind
     is_call = item_type in _CALL_TYPES or "arguments" in item or key == "custom" or item_type == "custom_tool_call"
-    if key == "source" and item_type == "url":  # Anthropic's spelling of `image_url`
-        return
     for name, value in item.items():
-        if name in _NOT_PROSE or (name == "name" and is_call):
-            continue
-        if name == "data" and (item_type in _SEALED_TYPES or key == "audio"):
-            continue
-        if item_type == "image_generation_call" and name != "revised_prompt":
+        if type(value) is str:
+            if name in _OPAQUE or ((name in _LABELS or (name == "name" and is_call)) and is_label(value)):
+                continue
+            if name != "text" and name != "content" and _is_media(name, value, key, item_type):
+                continue
+        elif name == "logprobs":  # they are tokens, and go when their text is edited
             continue
         if name == "arguments" or (name == "input" and item_type in _CALL_TYPES):
             if value:
@@ -65,6 +76,19 @@ def _texts_in_object(
             yield from definitions(item, name)
         else:
             yield from texts_in(item, name, role, "reasoning" if name in _REASONING else kind, on_edit)
+
+
+def _is_media(name: str, value: str, within: str | int, item_type: Any) -> bool:
+    """Whether a field is an image, a sound or sealed state, or says where to find it or how to read it."""
+    if name == "data":
+        return item_type in _SEALED_TYPES or within == "audio" or within in _MEDIA
+    if name == "url":
+        return within in _MEDIA or (within == "source" and item_type == "url")
+    if name == "detail":
+        return value in _IMAGE_DETAILS
+    if name == "format":
+        return within in _MEDIA and is_label(value)
+    return item_type == "image_generation_call" and name in _IMAGE_FIELDS and is_label(value)
 
 
 def definitions(body: dict[str, Any], *names: str) -> list[Text]:

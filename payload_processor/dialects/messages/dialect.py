@@ -1,5 +1,6 @@
 """`/v1/messages` and `/v1/messages/count_tokens`."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,9 +12,11 @@ from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
+from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, texts_in
 from payload_processor.dialects.messages import assembly, request_fields
+from payload_processor.dialects.messages.leftovers import MessagesLeftovers
 from payload_processor.dialects.messages.normaliser import MessagesNormaliser
 from payload_processor.dialects.messages.rewriter import BlockRewriter
 from payload_processor.dialects.messages.writer import BlockWriter
@@ -80,6 +83,7 @@ class Messages(_AnthropicApi):
     operation = "chat"
     output_limit_fields = ("max_tokens",)
     output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    end_words = re.compile(rb"message_stop")
 
     def ends_stream(self, frame: Frame) -> bool:
         return event_of(frame).get("type") == "message_stop"
@@ -94,8 +98,11 @@ class Messages(_AnthropicApi):
     def normaliser(self, model: str, limits: Limits) -> Normaliser:
         return MessagesNormaliser(model, limits)
 
-    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool) -> Rewriter:
+    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
         return PassThrough() if observed else BlockRewriter(limits)
+
+    def leftover_finder(self) -> LeftoverFinder:
+        return MessagesLeftovers()
 
     def writer(self, *, include_usage: bool = True, limits: Limits = DEFAULT_LIMITS) -> Writer:
         return BlockWriter(limits)

@@ -25,6 +25,13 @@ FINISH_REASONS = {
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _KINDS: dict[str, type[Delta]] = {"text": TextDelta, "thinking": ReasoningDelta, "redacted_thinking": ReasoningDelta}
 _OWN_FIELD = {TextDelta: "text", ReasoningDelta: "thinking", ToolCallDelta: "input"}
+# The deltas that continue a block of a kind, with the field that does so.
+DELTA_FIELDS: dict[tuple[str, type[Delta] | None], str] = {
+    ("text_delta", TextDelta): "text",
+    ("input_json_delta", ToolCallDelta): "partial_json",
+    ("thinking_delta", ReasoningDelta): "thinking",
+    ("signature_delta", ReasoningDelta): "signature",
+}
 
 
 def block_kind(block: dict[str, Any]) -> type[Delta] | None:
@@ -132,7 +139,7 @@ class MessagesNormaliser(SideTextNormaliser):
             self.signature(delta["signature"], index)
         else:
             self.opaque()
-            self.side_texts(_side_texts(delta, None))
+            self.side_texts(_side_texts(delta, None), swept=name != "citations_delta")
 
     def _on_ending(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
         if usage:

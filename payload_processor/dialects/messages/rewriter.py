@@ -31,6 +31,7 @@ _EMPTY: dict[type[Delta] | None, dict[str, Any]] = {
     ReasoningDelta: {"thinking": "", "signature": ""},
     ToolCallDelta: {"input": {}},
 }
+_USUAL_FIELDS = 5  # of a delta event and its delta. One with more leaves even while hooks hold all of its text.
 
 
 @dataclass(slots=True, eq=False)
@@ -110,6 +111,9 @@ class BlockRewriter:
                     block.arguments.add(read[0].text)
                 if untouched or (isinstance(read[0], Opaque) and not is_dropped(frame, read, kept)):
                     self._frames.append(_numbered(event, index, frame))
+                elif not kept and isinstance(read[0], Delta) and len(event) + len(event["delta"]) > _USUAL_FIELDS:
+                    emptied = {**event["delta"], **shapes.delta_of(read[0].with_text(""))}
+                    self._frames.append(frame_of({**event, "index": index, "delta": emptied}))
             case "content_block_stop":
                 self._on_stop(event, frame)
             case "message_delta":

@@ -1,5 +1,6 @@
 """`/v1/responses` and `/v1/responses/input_tokens`."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -12,11 +13,13 @@ from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, FailureEnding, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
+from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.common.texts import definitions, objects, texts_in
 from payload_processor.dialects.other import Other
 from payload_processor.dialects.responses import assembly, request_fields, slots
 from payload_processor.dialects.responses.failure import FailedResponse
+from payload_processor.dialects.responses.leftovers import ResponsesLeftovers
 from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 from payload_processor.dialects.responses.rewriter import ItemRewriter
 from payload_processor.dialects.responses.writer import ResponsesWriter
@@ -83,6 +86,7 @@ class Responses(_ResponsesApi):
     operation = "chat"
     output_limit_fields = ("max_output_tokens",)
     output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    end_words = re.compile("|".join(map(re.escape, slots.LAST_EVENTS)).encode())
 
     def ends_stream(self, frame: Frame) -> bool:
         return event_of(frame).get("type") in slots.LAST_EVENTS
@@ -116,8 +120,11 @@ class Responses(_ResponsesApi):
     def normaliser(self, model: str, limits: Limits) -> Normaliser:
         return ResponsesNormaliser(model, limits)
 
-    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool) -> Rewriter:
-        return PassThrough() if observed else ItemRewriter(limits)
+    def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
+        return PassThrough() if observed else ItemRewriter(limits, copies or Copies())
+
+    def leftover_finder(self) -> LeftoverFinder:
+        return ResponsesLeftovers()
 
     def writer(self, *, include_usage: bool = True, limits: Limits = DEFAULT_LIMITS) -> Writer:
         return ResponsesWriter(limits)

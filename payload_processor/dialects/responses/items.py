@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
+from typing import Any
 
 from payload_processor.api.dialect import Text
+from payload_processor.api.events import PartKey
 from payload_processor.api.frames import Frame
 from payload_processor.dialects.responses import shapes, slots
 from payload_processor.dialects.responses.shapes import Json
@@ -19,6 +21,8 @@ class Part:
     item: "Item"
     text: bytearray = field(default_factory=bytearray)  # what hooks let through
     template: Json | None = None
+    key: PartKey | None = None
+    logprobs: list[Any] = field(default_factory=list)  # these wait until all of the text so far has left unchanged
 
 
 @dataclass(slots=True, eq=False)

@@ -96,7 +96,7 @@ class ResponsesNormaliser(SideTextNormaliser):
                 slot.channel.key(index, slot.position)  # raises for an index that is none
         if not (event.get("item") or event.get("part") or name in slots.OF_DONE):
             self.opaque()
-        self._show_others(texts_in([event], 0, "assistant"), repeats)
+        self._show_others(texts_in([event], 0, "assistant"), repeats, swept=name.endswith(".delta"))
 
     def _on_item(self, index: int, item: dict[str, Any]) -> None:
         if index in self._identities:
@@ -140,8 +140,8 @@ class ResponsesNormaliser(SideTextNormaliser):
                 self.end_part(key[1])
         return repeats
 
-    def _show_others(self, texts: Iterable[Text], repeats: set[_Place]) -> None:
-        self.side_texts(text for text in texts if (id(text.holder), text.key) not in repeats)
+    def _show_others(self, texts: Iterable[Text], repeats: set[_Place], *, swept: bool = False) -> None:
+        self.side_texts((text for text in texts if (id(text.holder), text.key) not in repeats), swept=swept)
 
     def _on_last(self, response: dict[str, Any], name: str) -> None:
         if usage := response.get("usage"):

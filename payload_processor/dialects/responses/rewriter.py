@@ -1,12 +1,14 @@
 """Hooks' edits, carried back into the events of a Responses stream."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from payload_processor.api.events import Completed, Delta, Event, Opaque, PartEnded, Started, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.dialects.common.edits import Draft, is_dropped, is_whole_side_text, says_something, side_edits
+from payload_processor.dialects.common.held_text import HeldText
+from payload_processor.dialects.common.leftovers import Copies, chosen_tokens
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.responses import shapes, slots
 from payload_processor.dialects.responses.items import Edits, Item, Part
@@ -31,7 +33,9 @@ class ItemRewriter:
     Once a hook seems to hold back the end of a text, they all wait for the reply's end.
     """
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, copies: Copies) -> None:
+        self._copies = copies
+        self._text = HeldText()
         self._budget = StateBudget(limits)
         self._frames: list[Frame] = []
         self._response: Json | None = None
@@ -52,6 +56,8 @@ class ItemRewriter:
         if kept is not read:
             self._hooks_edit = True
             self._note_start(read, kept)
+        if kept is not read or self._text.owed:
+            self._text.note(read, kept)
         if frame is None:
             self._write_all(kept, None)
         elif channel := slots.OF_DELTA.get(name):
@@ -86,11 +92,17 @@ class ItemRewriter:
         self._release()
         item = self._item(event["output_index"])
         part = self._part(item, channel, channel.position(event))
-        if part.template is None or kept is not read:
+        if part.template is None or kept is not read or part.logprobs:
             part.template = {**event, "delta": "", "logprobs": []} if "logprobs" in event else {**event, "delta": ""}
         if item.index is None and not slots.is_call(item.body):
             self._open(item)
-        if item.index is None or kept is not read:
+        logprobs = event.get("logprobs")
+        # They may run ahead of their text, to what hooks have not seen yet.
+        is_known = not logprobs or self._copies.are_guarded or "".join(chosen_tokens(logprobs)) == event["delta"]
+        if item.index is None or kept is not read or part.logprobs:
+            if logprobs and is_known and isinstance(logprobs, list):
+                self._budget.add(len(frame.raw))
+                part.logprobs += logprobs
             before = len(self._frames)
             self._write_all(kept, frame)
             if len(self._frames) == before and item.index is not None:
@@ -98,7 +110,7 @@ class ItemRewriter:
             self._shifted = self._shifted or len(self._frames) == before
             return
         self._keep(part, event["delta"] or "")
-        if event.get("logprobs") and not _describes(event["logprobs"], event["delta"]):
+        if not is_known:
             event = {**event, "logprobs": []}
         self._send(event, frame, item)
 
@@ -171,7 +183,7 @@ class ItemRewriter:
         if part is None:
             self._budget.add(items=bool(item.parts))
             part = item.parts[channel, position] = Part(item)
-            kind, number, _ = channel.key(item.source or 0, position)
+            kind, number, _ = part.key = channel.key(item.source or 0, position)
             self._parts[_base(kind), number] = part
         return part
 
@@ -233,7 +245,11 @@ class ItemRewriter:
     def _send_delta(self, part: Part, text: str) -> None:
         if part.template is not None:
             event = {**part.template, "output_index": part.item.index, "delta": text}
-            self._send_new({**event, "logprobs": []} if event.get("logprobs") else event)
+            if part.logprobs and part.key and self._text.is_whole(part.key):
+                event["logprobs"], part.logprobs = part.logprobs, []
+            elif event.get("logprobs"):
+                event["logprobs"] = []
+            self._send_new(event)
 
     def _release(self, *, at_end: bool = False) -> None:
         if not self._held or (self._awaits_end and not at_end):
@@ -324,13 +340,6 @@ def _index(item: Item) -> int:
 
 def _base(kind: type[Delta]) -> type[Delta]:
     return TextDelta if issubclass(kind, TextDelta) else kind
-
-
-def _describes(logprobs: Any, text: str) -> bool:
-    try:
-        return "".join(entry["token"] for entry in logprobs) == text
-    except (LookupError, TypeError):
-        return False
 
 
 def _edited(event: Json, edits: Edits) -> Json:

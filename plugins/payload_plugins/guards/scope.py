@@ -18,6 +18,8 @@ _HOOKS: dict[str, Direction] = {
 
 
 class Guard:
+    reads_all_text = True
+
     def __init__(
         self,
         context: PluginContext,
