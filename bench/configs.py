@@ -58,10 +58,16 @@ def config_of(chain: str, backend_url: str, extra: str = "") -> dict[str, Any]:
     return {"plugins": [{"type": kind, "parameters": parameters[kind]} for kind in kinds]}
 
 
-def config_of_all(backend_url: str, revision: int) -> dict[str, Any]:
-    """Every chain as a profile that a header picks. Translated replies name the config's revision."""
-    rules = [{"profile": chain, "headers": {PROFILE_HEADER: chain}} for chain in CHAINS]
+def config_of_all(backend_url: str, revision: int, extra: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Every chain as a profile that a header picks. Replies that are not just routed name the config's revision.
+
+    `extra` gives parameters by plugin type. Those plugins come before `translate` in the profile "extra".
+    """
+    extra = extra or {}
+    chains = CHAINS | {"meter": [*CHAINS["route"], "token-usage"], "extra": [*extra, "translate"]}
+    rules = [{"profile": chain, "headers": {PROFILE_HEADER: chain}} for chain in chains]
     parameters = _parameters(backend_url) | {
+        **extra,
         "match-profile-picker": {"rules": rules},
         "set-headers": {"response": {"set": {"x-revision": str(revision)}}},
     }
@@ -69,6 +75,6 @@ def config_of_all(backend_url: str, revision: int) -> dict[str, Any]:
         "plugins": [{"type": kind, "parameters": values} for kind, values in parameters.items()],
         "profiles": [
             {"name": chain, "plugins": kinds if chain == "route" else ["set-headers", *kinds]}
-            for chain, kinds in CHAINS.items()
+            for chain, kinds in chains.items()
         ],
     }

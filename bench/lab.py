@@ -13,12 +13,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import httpx
 import psutil
 import yaml
 
 from bench.traffic import MODEL, MODEL_HEADER
 from tests.support import ROOT, free_port, is_listening, wait_for
-from tests.support.gateway import COMMAND, MODES, Process, connection_manager, ext_proc_filter, start_envoy
+from tests.support.gateway import COMMAND, MODES, PLAIN_HTTP, Process, connection_manager, ext_proc_filter, start_envoy
 
 OUTPUT = ROOT / ".tools" / "bench"
 START_SECONDS = 300  # LiteLLM is slow the first time
@@ -88,10 +89,19 @@ class Product:
             *flags,
         ]
 
-    def start(self) -> Process:
-        self.process = self._lab.start([*self._command, "serve", *self._flags], self.grpc_port, self._env)
-        self.process.wait_for_port(self.metrics_port)
+    def start(self, output: Path | None = None) -> Process:
+        """With `output`, standard output and error go there and not to the log."""
+        command = [*self._command, "serve", *self._flags]
+        if output:
+            command = ["sh", "-c", 'exec "$@" >"$0" 2>&1', output, *command]
+        self.process = self._lab.start(command, self.metrics_port, self._env)
+        wait_for(self._is_ready, "the product to be ready", START_SECONDS)
         return self.process
+
+    def _is_ready(self) -> bool:
+        if self.process.popen.poll() is not None:
+            raise Failure(f"the product stopped at once:\n{self.process.log[-2000:]}")
+        return httpx.get(f"http://127.0.0.1:{self.metrics_port}/readyz", timeout=60, **PLAIN_HTTP).is_success
 
     def envoy_config(self, mode: str) -> dict[str, Any]:
         """What the product generates, except that only a request with the model's header gets upstream."""

@@ -93,7 +93,22 @@ async def run_load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> 
     return durations
 
 
+async def flood(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> Counter[str]:
+    """Gives how many requests got each status. The replies are not read."""
+    rows, _ = await _run_h2load(lab, port, load, headers)
+    return Counter(row[1] for row in rows) + Counter({"none": load.requests - len(rows)})
+
+
 async def _h2load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> tuple[list[int], int]:
+    rows, printed = await _run_h2load(lab, port, load, headers)
+    statuses, size = Counter(row[1] for row in rows), re.search(r"\((\d+)\) data", printed)
+    if statuses != {"200": load.requests} or f" {load.requests} succeeded" not in printed or not size:
+        raise Failure(f"{load.requests} requests got these statuses: {dict(statuses)}")
+    return [int(row[2]) for row in rows], int(size[1])
+
+
+async def _run_h2load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> tuple[list[list[str]], str]:
+    """Gives the rows of its log, one for each request, and what it printed."""
     body_file, log_file = lab.file("body", load.body), lab.file("requests")
     process = await asyncio.create_subprocess_exec(
         *("h2load", "--h1", f"-n{load.requests}", f"-c{min(load.connections, load.requests)}", f"-N{QUIET_SECONDS}"),
@@ -109,10 +124,7 @@ async def _h2load(lab: Lab, port: int, load: Load, headers: dict[str, str]) -> t
             process.kill()
     rows = [line.split() for line in log_file.read_text().splitlines()]
     body_file.unlink()
-    statuses, size = Counter(row[1] for row in rows), re.search(r"\((\d+)\) data", printed)
-    if statuses != {"200": load.requests} or f" {load.requests} succeeded" not in printed or not size:
-        raise Failure(f"{load.requests} requests got these statuses: {dict(statuses)}")
-    return [int(row[2]) for row in rows], int(size[1])
+    return rows, printed
 
 
 class _Half(asyncio.Protocol):

@@ -14,6 +14,8 @@ from bench.subjects import RELEASE, SUBJECTS, TRANSPORTS
 from bench.workloads import WORKLOADS
 from tests.support import ROOT
 
+PAGE = ROOT / "docs" / "performance.md"
+
 MB = 1e6
 
 
@@ -151,9 +153,17 @@ def report(results: Results) -> str:
     return "\n".join(pieces)
 
 
+def _around(section: str) -> tuple[str, str, str]:
+    """The docs page, cut just inside a section's two markers."""
+    before, start, rest = PAGE.read_text().partition(f"<!-- {section} -->\n")
+    end = rest.index(f"<!-- /{section} -->")
+    return before + start, rest[:end], rest[end:]
+
+
+def published(section: str) -> str:
+    return _around(section)[1]
+
+
 def publish(section: str, text: str) -> None:
-    """Replaces what stands between a section's two markers in the docs page."""
-    page = ROOT / "docs" / "performance.md"
-    start, end = f"<!-- {section} -->\n", f"<!-- /{section} -->"
-    before, _, rest = page.read_text().partition(start)
-    page.write_text(f"{before}{start}{text}{rest[rest.index(end) :]}")
+    before, _, after = _around(section)
+    PAGE.write_text(before + text + after)

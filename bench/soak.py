@@ -3,17 +3,20 @@
 import argparse
 import sys
 import time
+from itertools import product
 
 import aiohttp
 import uvloop
 
+from bench import soak_overload, soak_scenarios, soak_stalls
 from bench.lab import Failure, Lab
 from bench.measure import some_of
-from bench.report import hardware, publish, table
-from bench.soak_rig import PATIENCE_SECONDS, Rig
-from bench.soak_scenarios import SCENARIOS, Scenario
+from bench.report import hardware, publish, published, table
+from bench.soak_rig import PATIENCE_SECONDS, Rig, Scenario
 from bench.subjects import TRANSPORTS
 from bench.traffic import Verdict
+
+SCENARIOS = soak_overload.SCENARIOS | soak_stalls.SCENARIOS | soak_scenarios.SCENARIOS
 
 
 async def soak(scenario: Scenario, transport: str, scale: float) -> tuple[bool, int, str]:
@@ -21,20 +24,22 @@ async def soak(scenario: Scenario, transport: str, scale: float) -> tuple[bool, 
     timeout = aiohttp.ClientTimeout(sock_read=PATIENCE_SECONDS)
     with Lab() as lab:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout) as http:
-            rig = Rig(lab, http, [f"--transport={transport}", f"--workers={scenario.workers}"], scenario.replicas)
+            rig = Rig(lab, http, scenario, transport)
             passed = True
             try:
                 seen = await scenario.run(rig, scale)
                 await rig.until_idle()
-                _check(rig)
+                _check(rig, scenario)
             except* Failure as failures:
                 passed, seen = False, _first(failures)
-                for process in (rig.envoy, *(replica.process for replica in rig.replicas)):
+                for process in (*rig.envoys, *(replica.process for replica in rig.replicas)):
                     print(process.log[-1500:], file=sys.stderr)
             return passed, rig.verdicts[Verdict.COMPLETE], seen
 
 
-def _check(rig: Rig) -> None:
+def _check(rig: Rig, scenario: Scenario) -> None:
+    if (refused := rig.verdicts[Verdict.REFUSED]) and not scenario.overloads:
+        raise Failure(f"{refused} requests were refused")
     wrong, failed = rig.verdicts[Verdict.WRONG], rig.verdicts[Verdict.FAILED]
     if wrong or failed:
         raise Failure(f"{wrong} replies were wrong and {failed} failed, such as {rig.first_trouble}")
@@ -49,13 +54,24 @@ def _first(error: BaseException) -> str:
     return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else str(error)
 
 
+def with_row(results: str, row: list[str]) -> list[list[str]]:
+    """The rows of published `results`, with `row` in place of that of its scenario and transport."""
+    earlier = [line.strip("| ").split(" | ") for line in results.splitlines() if line.startswith("|")]
+    rows = {(cells[0], cells[1]): cells for cells in (*earlier, row)}
+    return [rows[key] for key in product(SCENARIOS, TRANSPORTS) if key in rows]
+
+
+def _results(rows: list[list[str]]) -> str:
+    return f"Run on {hardware()}.\n\n" + table(["Scenario", "Transport", "Right replies", "Seen", "Result"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.soak", description=__doc__)
     for flag, known in (("--transports", [*TRANSPORTS]), ("--scenarios", [*SCENARIOS])):
         parser.add_argument(flag, type=some_of(known), default=known, help=f"some of {','.join(known)}")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of clients and requests")
     parser.add_argument("--quick", action="store_const", dest="scale", const=0.02, help="shows only that it works")
-    parser.add_argument("--publish", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--publish", action="store_true", help="put each result in docs/performance.md as it comes")
     options = parser.parse_args()
     if options.publish and options.scale < 1:
         parser.error("figures from --quick or a --scale below 1 are not fit to publish")
@@ -70,10 +86,9 @@ def main() -> None:
             all_passed &= passed
             rows.append([name, transport, f"{right:,}", seen, "passed" if passed else "**failed**"])
             print(f"{time.monotonic() - began:4.0f} s  {'  '.join(rows[-1])}", file=sys.stderr)
-    text = f"Run on {hardware()}.\n\n" + table(["Scenario", "Transport", "Right replies", "Seen", "Result"], rows)
-    print(f"\n{text}")
-    if options.publish:
-        publish("soak", text)
+            if options.publish:
+                publish("soak", _results(with_row(published("soak"), rows[-1])))
+    print(f"\n{_results(rows)}")
     sys.exit(not all_passed)
 
 

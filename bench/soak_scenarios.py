@@ -2,46 +2,45 @@
 
 import asyncio
 import random
-import signal
-import time
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import psutil
 
 from bench.configs import PROFILE_HEADER
 from bench.lab import Failure, family, forget_peak_memory, memory_bytes
 from bench.load import Load, run_load
-from bench.soak_rig import Leave, ReadHook, Rig, until
+from bench.soak_rig import MB, SHORT, SMALL_STREAM, Leave, Rig, Scenario, noting_gaps, some, until
 from bench.traffic import COMPLETIONS, Script, Verdict
 
-MB = 1e6
-# 30 bytes for each request after warm-up: less than the smallest object that could leak.
+# 6 bytes for each request after warm-up: less than the smallest object that could leak.
 FLAT_MEMORY_BYTES = 5 * MB
-SMALL_STREAM = Script(tokens=20, gap_ms=25)
 ROUTED = {PROFILE_HEADER: "route"}
 
 
-def _some(full: int, scale: float) -> int:
-    return max(2, round(full * scale))
-
-
 async def crowd(rig: Rig, scale: float) -> str:
-    streams, process = _some(2000, scale), rig.replicas[0].process
-    await asyncio.gather(*(rig.ask(Script(tokens=16, gap_ms=100, crowd=streams)) for _ in range(streams)))
+    """They arrive in waves, since all at once would be more than a worker admits."""
+    streams, process = some(10_000, scale), rig.replicas[0].process
+    async with asyncio.TaskGroup() as group:
+        for number in range(1, streams + 1):
+            group.create_task(rig.ask(Script(tokens=8, gap_ms=2000, crowd=streams)))
+            if number % 250 == 0 and number < streams:
+
+                async def opened(number: int = number) -> bool:
+                    return await rig.backend_streams("open") >= number
+
+                await until(opened, f"{number} open streams")
     return f"{streams:,} streams open at once; peak {memory_bytes(process, peak=True) / MB:.0f} MB"
 
 
 async def volume(rig: Rig, scale: float) -> str:
-    """One request in twenty is translated and guarded, half of those as streams."""
+    """One request in fifty is translated and guarded, half of those as streams."""
     batches, clients = 10, 10
-    each = _some(100, scale)
-    routed = Load(Script(tokens=20), 19 * clients * each, 32, chat_bytes=1024)
+    each = some(200, scale)
+    routed = Load(Script(tokens=20), 49 * clients * each, 32, chat_bytes=1024)
 
     async def ask_in_turn() -> None:
         for number in range(each):
-            await rig.ask(Script(tokens=6), stream=bool(number % 2))
+            await rig.ask(SHORT, stream=bool(number % 2))
 
     sizes = []
     for _ in range(batches):
@@ -55,7 +54,7 @@ async def volume(rig: Rig, scale: float) -> str:
 
 
 async def disconnects(rig: Rig, scale: float) -> str:
-    count, chance = _some(1000, scale), random.Random(0)
+    count, chance = some(1000, scale), random.Random(0)
     signal_to_leave = asyncio.Event()
 
     async def leave_with_the_rest() -> None:
@@ -84,7 +83,7 @@ async def disconnects(rig: Rig, scale: float) -> str:
 
 async def stalled_readers(rig: Rig, scale: float) -> str:
     """The replies must be longer than all the buffers on their way, or nothing would push back."""
-    count, script = _some(4, scale), Script(tokens=4000, width=4000)
+    count, script = some(4, scale), Script(tokens=4000, width=4000)
     process, resume = rig.replicas[0].process, asyncio.Event()
 
     async def stall_then_leave() -> None:
@@ -113,18 +112,8 @@ async def stalled_readers(rig: Rig, scale: float) -> str:
 
 async def large_request(rig: Rig, scale: float) -> str:
     large = Load(Script(tokens=20), 1, 1, chat_bytes=round(60 * 2**20 * min(1, scale)))
-    size, gaps = len(large.body), []
-
-    def note_gaps() -> ReadHook:
-        reads: list[float] = []
-
-        async def note() -> None:
-            reads.append(time.monotonic())
-            gaps.append(reads[-1] - reads[-2] if len(reads) > 1 else 0)
-
-        return note
-
-    async with rig.busy(20, SMALL_STREAM, note_gaps):
+    size, gaps = len(large.body), list[float]()
+    async with rig.busy(20, SMALL_STREAM, lambda: noting_gaps(gaps)):
         gaps.clear()
         await rig.answered(40)
         usual = max(gaps)
@@ -140,7 +129,7 @@ async def large_request(rig: Rig, scale: float) -> str:
 
 
 async def killed_worker(rig: Rig, scale: float) -> str:
-    replica, clients = rig.replicas[0], _some(50, scale**0.5)
+    replica, clients = rig.replicas[0], some(50, scale**0.5)
 
     def workers() -> list[int]:
         """The busiest first."""
@@ -169,11 +158,10 @@ async def killed_worker(rig: Rig, scale: float) -> str:
 
 
 async def reloads(rig: Rig, scale: float) -> str:
-    count, clients = _some(8, scale), _some(50, scale**0.5)
+    count, clients = some(8, scale), some(50, scale**0.5)
     async with rig.busy(clients, SMALL_STREAM):
         for revision in range(1, count + 1):
             rig.write_config(revision)
-            rig.replicas[0].process.popen.send_signal(signal.SIGHUP)
 
             async def in_use(revision: int = revision) -> bool:
                 return str(revision) in rig.revisions
@@ -183,7 +171,7 @@ async def reloads(rig: Rig, scale: float) -> str:
 
 
 async def restart(rig: Rig, scale: float) -> str:
-    clients = _some(50, scale**0.5)
+    clients = some(50, scale**0.5)
     async with rig.busy(clients, SMALL_STREAM):
         for replica in rig.replicas:
             await asyncio.to_thread(replica.process.stop)
@@ -194,15 +182,8 @@ async def restart(rig: Rig, scale: float) -> str:
     return f"two replicas restarted in turn under {clients} streams"
 
 
-@dataclass(frozen=True)
-class Scenario:
-    run: Callable[[Rig, float], Awaitable[str]]
-    workers: int = 1
-    replicas: int = 1
-
-
 SCENARIOS = {
-    "crowd": Scenario(crowd),
+    "crowd": Scenario(crowd, envoys=2),  # one would need over 20,000 open files
     "volume": Scenario(volume),
     "disconnects": Scenario(disconnects),
     "stalled-readers": Scenario(stalled_readers),

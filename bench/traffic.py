@@ -65,11 +65,21 @@ def chat_request(script: Script, size: int, *, stream: bool, model: str = MODEL)
     return orjson.dumps({"model": model, "messages": messages, "max_tokens": script.tokens, "stream": stream})
 
 
-def completion_request(script: Script, *, stream: bool) -> bytes:
-    """About 1 KB, with an address for `redact-pii` to replace."""
-    prompt = f"{script} {PROSE * 4}Write to pilot@example.com about it."
+def prose(size: int) -> str:
+    return PROSE * (size // len(PROSE))
+
+
+def completion_request(script: Script, *, stream: bool, more: str = "") -> bytes:
+    """About 1 KB, and `more` of the prompt, with an address for `redact-pii` to replace."""
+    prompt = f"{script} {PROSE * 4}{more}Write to pilot@example.com about it."
     fields = {"max_tokens": script.tokens, "temperature": 0.7, "top_p": 0.9, "stream": stream}
     return orjson.dumps({"model": TGI_MODEL, "prompt": prompt, **fields})
+
+
+def stuffed_request(script: Script, stuffing: bytes) -> bytes:
+    """A streamed chat with one more field, whose value is the JSON `stuffing`."""
+    fields = orjson.dumps({"model": MODEL, "messages": [{"role": "user", "content": str(script)}]})
+    return b'%b,"stuffing":%b,"stream":true}' % (fields[:-1], stuffing)
 
 
 def checksum(body: bytes | bytearray) -> str:
@@ -79,6 +89,7 @@ def checksum(body: bytes | bytearray) -> str:
 class Verdict(Enum):
     COMPLETE = "complete"
     FAILED = "failed visibly"
+    REFUSED = "refused"  # with a 503 that says when to try again
     WRONG = "wrong"  # which includes cut short while looking complete
 
 
@@ -107,6 +118,11 @@ def judge_response(expected: str, body: bytes) -> Verdict:
     except (ValueError, LookupError, TypeError):
         is_right = False
     return Verdict.COMPLETE if is_right else Verdict.WRONG
+
+
+def judge_error(status: int, retry_after: str, body: bytes) -> Verdict:
+    is_refusal = status == 503 and retry_after.isdigit() and b'"gateway_overloaded"' in body
+    return Verdict.REFUSED if is_refusal else Verdict.FAILED
 
 
 def _text_of(choice: dict[str, Any]) -> str:
