@@ -36,7 +36,7 @@ async def burst(rig: Rig, scale: float) -> str:
             if over:
                 raise Leave
 
-        await rig.ask(Script(tokens=10_000, gap_ms=25), after_read=note_or_leave)
+        await rig.ask(Script(tokens=10_000, gap_ms=40), after_read=note_or_leave)
 
     async def probe() -> None:
         while not over:
@@ -48,10 +48,10 @@ async def burst(rig: Rig, scale: float) -> str:
             await asyncio.sleep(0.1)
 
     async def flowing() -> bool:
-        return len(gaps) > 100
+        return len(gaps) > 30
 
     async with asyncio.TaskGroup() as group:
-        for watch in (probe, *[watch_a_stream] * 10):
+        for watch in (probe, *[watch_a_stream] * 3):
             group.create_task(watch())
         await until(flowing, "the watched streams")
         gaps.clear()

@@ -1,6 +1,7 @@
 """A connection of the direct transport with no socket under it, and h2 as its client."""
 
 import asyncio
+import math
 from collections import defaultdict
 
 import h2.config
@@ -101,13 +102,15 @@ class Socket(asyncio.Transport):
 
 
 class Server:
-    def __init__(self, loop, max_message_bytes=2**23, room=2**30):
+    def __init__(self, loop, max_message_bytes=2**23, room=2**30, slice_seconds=math.inf):
         self.loop = loop
         self.gate = asyncio.Event()
         self.handlers = []
         self.socket = Socket()
         self.queued = []
-        service = Service({b"/echo": self._open}, max_message_bytes, Intake(Room(room), self.queued.append, list))
+        service = Service(
+            {b"/echo": self._open}, max_message_bytes, Intake(Room(room), self.queued.append, list, slice_seconds)
+        )
         self.connection = Connection(service, loop, lambda _: None)
         self.connection.connection_made(self.socket)
 

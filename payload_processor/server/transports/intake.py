@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from payload_processor.pipeline.admission import SLICE_SECONDS
 from payload_processor.pipeline.runtime import Runtime
 
 # What one waiting stream can make a transport hold. A long prompt fits, so that it needs no round trip.
@@ -54,6 +55,7 @@ class Intake:
     room: Room
     count_queued: Callable[[int], None]  # bytes that wait in the transport; a negative number gives them back
     note_arrival: Callable[[], None]  # something came in, and more may be waiting behind it
+    slice_seconds: float = SLICE_SECONDS  # of one turn of the loop, for taking in new calls
 
     @classmethod
     def of(cls, runtime: Runtime) -> Self:

@@ -29,6 +29,7 @@ from payload_processor.server.transports.direct.headers import (
     headers_too_large,
     refusal_block,
 )
+from payload_processor.server.transports.direct.pacer import Pacer
 from payload_processor.server.transports.direct.service import Service
 from payload_processor.server.transports.direct.stream import NotGrpc, Stream, ending
 
@@ -56,6 +57,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, service: Service, loop: asyncio.AbstractEventLoop, on_open: Callable[["Connection"], None]):
         self.loop = loop
         self.intake = service.intake
+        self.pacer = Pacer(service.intake, loop, self.flush)
         self.max_message_bytes = service.max_message_bytes
         self.lost: asyncio.Future[None] = loop.create_future()
         self.output: list[bytes | memoryview] = []
@@ -97,6 +99,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
+        self.pacer.begin_slice()
         if len(data) >= _FULL_READ_BYTES:
             self.intake.note_arrival()
         try:

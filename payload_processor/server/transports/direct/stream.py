@@ -1,7 +1,7 @@
 """One gRPC call on one HTTP/2 stream.
 
-A stream is paused while its handler is suspended or the peer has not taken its replies. A paused stream handles
-no message and gives no window back, so it holds at most one window, one message and that message's replies.
+A stream is paused while it is put off, its handler is suspended, or the peer has not taken its replies. A paused
+stream handles no message and gives no window back, so it holds at most one window, one message and its replies.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ from payload_processor.server.transports.direct.frames import (
     frame,
 )
 from payload_processor.server.transports.direct.headers import Status, refusal_block, response_block, trailer_block
+from payload_processor.server.transports.direct.pacer import NEW_CALL_MESSAGES
 from payload_processor.server.transports.direct.service import Handler, Unary
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ class Stream:
         "_drained",
         "_handler",
         "_inbox",
+        "_is_put_off",
+        "_new_for",
         "_outbox",
         "_receive_window",
         "_replied",
@@ -70,6 +73,8 @@ class Stream:
         self._wanted = _PREFIX_BYTES  # how full the inbox must be to be worth a look
         self._wants_room = False
         self._counted_bytes = 0
+        self._new_for = NEW_CALL_MESSAGES
+        self._is_put_off = False
         self._outbox: deque[memoryview] | None = None
         self._receive_window = STREAM_WINDOW_BYTES
         self._declared_bytes = length  # what its content-length still promises; gRPC clients send none
@@ -91,7 +96,10 @@ class Stream:
                 self.reset(ErrorCode.PROTOCOL_ERROR)
                 return
         inbox, size = self._inbox, stop - start - _PREFIX_BYTES
-        idle = not (inbox or self._task or self._outbox)
+        if self._new_for and not (self._is_put_off or self._connection.pacer.has_time()):
+            self._is_put_off = True
+            self._connection.pacer.put_off(self._go_on)
+        idle = not (inbox or self._task or self._outbox or self._is_put_off)
         if idle and 0 <= size <= self._connection.max_message_bytes and _read_prefix(data, start) == (0, size):
             self._handle(data[start + _PREFIX_BYTES : stop])  # the usual frame: one whole message
             if self._handler.done or window < _LOW_WINDOW_BYTES:
@@ -145,7 +153,7 @@ class Stream:
 
     def _advance(self) -> None:
         """Does all that can be done now."""
-        while not (self._closed or self._task or self._outbox):
+        while not (self._closed or self._task or self._outbox or self._is_put_off):
             if self._handler.done:
                 self._finish(Status.OK)
             elif (message := self._next_message()) is not None:
@@ -205,12 +213,18 @@ class Stream:
             self._wants_room = False
             self._connection.intake.room.release(self)
 
+    def _go_on(self) -> None:
+        self._is_put_off = False
+        self._advance()
+
     def _resume(self) -> None:
         self._advance()
         self._connection.flush()
 
     def _handle(self, message: bytes) -> None:
         """Must run outside any task: only there does a handler yield before it first waits for something."""
+        if self._new_for:
+            self._new_for -= 1
         handling = self._handler.handle(message)
         try:
             self._context.run(handling.send, None)

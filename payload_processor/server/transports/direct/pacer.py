@@ -1,0 +1,46 @@
+"""Keeps a burst of new calls from holding up the open ones whose frames come behind it on a connection."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextvars import Context
+from time import perf_counter
+
+from payload_processor.server.transports.intake import Intake
+
+# A call is new for this many messages: the request's headers and body, and the response's headers and first bytes.
+NEW_CALL_MESSAGES = 4
+
+
+class Pacer:
+    """Serves one connection. Once a read has taken a slice of time, new calls are put off, and go on in order."""
+
+    __slots__ = ("_flush", "_intake", "_loop", "_put_off", "_slice_ends")
+
+    def __init__(self, intake: Intake, loop: asyncio.AbstractEventLoop, flush: Callable[[], None]) -> None:
+        self._intake = intake
+        self._loop = loop
+        self._flush = flush
+        self._put_off: deque[Callable[[], None]] = deque()
+        self._slice_ends = 0.0
+
+    def begin_slice(self) -> None:
+        self._slice_ends = perf_counter() + self._intake.slice_seconds
+
+    def has_time(self) -> bool:
+        return not self._put_off and perf_counter() < self._slice_ends
+
+    def put_off(self, go_on: Callable[[], None]) -> None:
+        if not self._put_off:
+            self._loop.call_soon(self._catch_up, context=Context())
+        self._put_off.append(go_on)
+
+    def _catch_up(self) -> None:
+        self.begin_slice()
+        while self._put_off:
+            self._put_off.popleft()()
+            if self._put_off and perf_counter() >= self._slice_ends:
+                self._intake.note_arrival()
+                self._loop.call_soon(self._catch_up)
+                break
+        self._flush()
