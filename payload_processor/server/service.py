@@ -87,6 +87,7 @@ async def serving(settings: Settings, stop: Stop) -> AsyncIterator[Service]:
             "serving",
             extra={
                 "ext_proc": ", ".join(map(str, settings.worker_sockets)) or address(ext_proc.host, settings.grpc_port),
+                "transport": settings.transport,
                 "tls": settings.uses_tls,
                 "workers": settings.workers,
                 "health": address(settings.host, settings.grpc_health_port),

@@ -158,11 +158,14 @@ def test_the_alerts_select_series_that_exist(pod, query, tmp_path):
         ("PluginErrors", 'payload_processor_plugin_errors_total{plugin_name="p"}', "3+0x20", "0+1x20"),
         ("ConfigRefused", "payload_processor_config_last_reload_successful{}", "1+0x20", "0+0x20"),
         ("WorkersRestarting", "payload_processor_worker_restarts_total{}", "0+0x10 1+0x10", "0+1x20"),
+        ("Lagging", 'payload_processor_event_loop_lag_seconds_bucket{le="0.05"}', "0+95x20", "0+85x20"),
+        ("Overloaded", 'payload_processor_overload_refusals_total{reason="queue"}', "0+0x15 90+0x5", "0+1x20"),
     ],
 )
 def test_an_alert_fires_only_when_it_should(alert, metric, healthy, sick, tmp_path):
     def case(samples, fires):
-        inputs = {metric: samples, 'payload_processor_requests_total{outcome="completed"}': "0+100x20"}
+        totals = ('requests_total{outcome="completed"}', "event_loop_lag_seconds_count{}")
+        inputs = {metric: samples} | {f"payload_processor_{name}": "0+100x20" for name in totals}
         inputs |= {ATTEMPTS % result: "0+100x20" for result in ("ok", "bad_request")} if "Backend" in alert else {}
         firing = f'count(ALERTS{{alertname="PayloadProcessor{alert}", alertstate="firing"}})'
         return {

@@ -13,7 +13,7 @@ def rig(tmp_path_factory, transport, backend):
 
 @pytest.fixture
 def plain_rig(tmp_path_factory, backend):
-    """On the default transport, for what does not depend on it."""
+    """On the command's default transport, for what does not depend on it."""
     backend.script = echo_stamp
     with Rig(tmp_path_factory, None, backend.url) as rig:
         yield rig

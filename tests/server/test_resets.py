@@ -20,9 +20,9 @@ def request_headers(*, end, **extra):
 
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's statistics")
-def test_calls_that_the_proxy_resets_leave_no_native_memory_behind(plain_rig):
-    server = plain_rig.serve(json.dumps({"plugins": [{"type": "tests.server.plugins:NativeHeap"}]}))
-    channel = plain_rig.enter_context(grpc.insecure_channel(f"127.0.0.1:{server.flags['grpc_port']}"))
+def test_calls_that_the_proxy_resets_leave_no_native_memory_behind(rig):
+    server = rig.serve(json.dumps({"plugins": [{"type": "tests.server.plugins:NativeHeap"}]}))
+    channel = rig.enter_context(grpc.insecure_channel(f"127.0.0.1:{server.flags['grpc_port']}"))
     process = channel.stream_stream(f"/{SERVICE}/Process")
 
     def first_reply_then_reset(message):

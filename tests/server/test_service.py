@@ -22,9 +22,9 @@ SECRET, PROMPT = "sk-not-for-logs", "a private prompt"
 
 
 @pytest.fixture(scope="module")
-def service(tmp_path_factory, module_backend):
+def service(tmp_path_factory, transport, module_backend):
     key = {"type": "set-headers", "parameters": {"request": {"set": {"x-key": {"env": "KEY"}}}}}
-    with Rig(tmp_path_factory, "grpcio", module_backend.url) as rig:
+    with Rig(tmp_path_factory, transport, module_backend.url) as rig:
         config = stamped("v1", key, {"type": "tests.support.plugins:Commands"})
         server = rig.serve(config, env={"KEY": SECRET}, enable_pprof=False, v=3)
         yield server, rig.envoy(server)
@@ -44,14 +44,18 @@ def test_health_answers_as_llm_d_does(service, port):
         assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
-def test_reflection_describes_the_service_under_envoys_name(service):
+def test_reflection_describes_the_service_under_envoys_name(service, transport):
+    with channel_to(service[0], "grpc_health_port") as channel:
+        assert SERVICE not in ProtoReflectionDescriptorDatabase(channel).get_services()
     with channel_to(service[0], "grpc_port") as channel:
         database = ProtoReflectionDescriptorDatabase(channel)
+        if transport == "direct":  # which has no reflection, and must say so
+            with pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
+                database.get_services()
+            return
         assert {SERVICE, "grpc.health.v1.Health"} <= set(database.get_services())
         method = DescriptorPool(database).FindServiceByName(SERVICE).methods_by_name["Process"]
         assert "request_headers" in method.input_type.fields_by_name
-    with channel_to(service[0], "grpc_health_port") as channel:
-        assert SERVICE not in ProtoReflectionDescriptorDatabase(channel).get_services()
 
 
 def test_metrics_count_requests_by_outcome(service, backend):
@@ -139,10 +143,10 @@ def test_run_refuses_a_port_that_is_also_one_of_its_own(plain_rig):
         ("port", {"command": "run"}),
     ],
 )
-def test_a_port_in_use_is_an_error_that_names_it(plain_rig, flag, options):
+def test_a_port_in_use_is_an_error_that_names_it(rig, flag, options):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as holder:
         port = holder.getsockname()[1]
-        server = plain_rig.launch(**options, **{flag: port})
+        server = rig.launch(**options, **{flag: port})
         assert server.exit_status() == 2
     assert server.log.startswith(f"error: cannot listen on 127.0.0.1:{port}")
     assert len(server.log.splitlines()) == 1

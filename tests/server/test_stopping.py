@@ -71,8 +71,8 @@ def test_run_waits_for_a_stream_that_the_processor_does_not_see_and_for_a_slow_c
 
 
 @pytest.mark.parametrize(("command", "grace"), [("serve", "100ms"), ("serve", "1h"), ("run", "100ms")])
-def test_the_grace_period_or_a_second_ctrl_c_cuts_a_stream_visibly(plain_rig, backend, command, grace):
-    server, client = start(plain_rig, command, grace_period=grace)
+def test_the_grace_period_or_a_second_ctrl_c_cuts_a_stream_visibly(rig, backend, command, grace):
+    server, client = start(rig, command, grace_period=grace)
     with open_stream(client, backend) as finish:
         server.signal(signal.SIGINT)
         if grace == "1h":
@@ -93,10 +93,10 @@ def test_a_rolling_restart_under_load_loses_no_request(rig):
         load.more(20)
 
 
-def test_a_request_that_envoy_retries_arrives_whole(plain_rig, backend):
-    server = plain_rig.serve()
+def test_a_request_that_envoy_retries_arrives_whole(rig, backend):
+    server = rig.serve()
     for mode in ("shipped", "full-duplex"):
-        check_retries(plain_rig, server, backend, mode)
+        check_retries(rig, server, backend, mode)
 
 
 def check_retries(rig, server, backend, mode):

@@ -48,3 +48,17 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Workers of {{ $labels.instance }} keep dying. Check its log and its memory limit.
+  - alert: PayloadProcessorLagging
+    expr: >-
+      1 - sum by (instance) (rate(payload_processor_event_loop_lag_seconds_bucket{job="payload-processor", le="0.05"}[5m]))
+      / sum by (instance) (rate(payload_processor_event_loop_lag_seconds_count{job="payload-processor"}[5m])) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The event loop of {{ $labels.instance }} is often over 50 ms late, so streams stutter. Add workers or replicas.
+  - alert: PayloadProcessorOverloaded
+    expr: sum by (reason) (rate(payload_processor_overload_refusals_total{job="payload-processor"}[2m])) > 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: Requests keep getting a 503 because the {{ $labels.reason }} is full. Add workers or replicas.
