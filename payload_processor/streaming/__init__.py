@@ -24,6 +24,7 @@ from payload_processor.api.events import (
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.api.reply import Reply
+from payload_processor.api.translation import FrameSource
 from payload_processor.decoding.accumulator import Accumulator, StateBudget
 from payload_processor.decoding.decoder import EventDecoder
 from payload_processor.decoding.errors import Phase, StreamError, Violation
@@ -46,6 +47,7 @@ __all__ = [
     "EventDecoder",
     "Frame",
     "FrameDecoder",
+    "FrameSource",
     "JsonLinesDecoder",
     "Limits",
     "MessagesNormaliser",

@@ -26,7 +26,7 @@ class PartFilters:
             key = (type(event), event.part, event.choice)
             part = self._filters.get(key)
             if part is None:
-                if (part := self._open_filter(key[0])) is None:
+                if (part := self._open_filter(type(event))) is None:
                     return None
                 self._filters[key] = part
             if len(event.text) > BLOCK_CHARS:

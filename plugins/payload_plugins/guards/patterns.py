@@ -24,7 +24,6 @@ from payload_plugins.guards.syntax import Node
 _CONTEXT_CHARS = 2  # how far back a rule's `starts` may look
 _MAX_CACHED_BLOCKS = 8
 _SKIMMED_CHARS = 48  # held text is read again with each piece only while it is this short
-_SEEN = 3
 _mark = attrgetter("mark")
 
 
@@ -48,18 +47,23 @@ class Match(NamedTuple):
     value: str
 
 
-class Patterns(LazyDfa):
-    """The backward automaton.
+class _Key(NamedTuple):
+    """What the backward automaton knows at one character."""
 
-    A key is: the positions, the character's traits, whether a match starts just after it (also the mark), and
-    whether one has started anywhere in what was read. The last lets most text pass with nothing kept per character.
-    """
+    positions: int  # those from which a match can be completed
+    traits: int
+    starts: bool = False  # a match starts just after it; this is also the state's mark
+    seen: bool = False  # one starts anywhere in what was read, so most text passes with nothing kept per character
+
+
+class Patterns(LazyDfa):
+    """The backward automaton. Its states have a `_Key`, except the one for text that is yet to come."""
 
     def __init__(self, rules: Sequence[Rule], *, across_strings: bool = False) -> None:
         super().__init__()
         self.positions = Positions([rule.pattern for rule in rules], across_strings=across_strings)
         self.rules = list(zip(rules, self.positions.of_pattern, strict=True))
-        self.ended = self.permanent_state((0, AT_EDGE, False, False))
+        self.ended = self.permanent_state(_Key(0, AT_EDGE))
         self.unfinished = self.permanent_state(None)
         self._alike: dict[tuple[int, int], str] = {}
         self._forward: dict[tuple[int, int, int], tuple[int, bool]] = {}
@@ -76,7 +80,7 @@ class Patterns(LazyDfa):
             links = self.positions.links(traits, later_traits)
             starts = bool(later & links.first)
             accepting &= links.before(later) | links.last
-        return self.state((accepting, traits, starts, seen or starts), starts, accepting.bit_length() // 7)
+        return self.state(_Key(accepting, traits, starts, seen or starts), starts, accepting.bit_length() // 7)
 
     def forward(self, positions: int, before: int, after: int) -> tuple[int, bool]:
         """Across one gap: the positions that may come next, and whether a match ends here."""
@@ -99,7 +103,7 @@ class Patterns(LazyDfa):
         for end in range(len(text), 0, -BLOCK_CHARS):
             backwards = text[max(end - BLOCK_CHARS, 0) : end][::-1]
             after, state = state, reduce(step, backwards, state)
-            if state.key[_SEEN]:
+            if state.key.seen:
                 states = list(accumulate(backwards, step, initial=after))
                 index = bytes(map(_mark, states)).index(1)
                 return self.starting(states[index], states[index - 1])[0][0]
@@ -108,10 +112,10 @@ class Patterns(LazyDfa):
 
     def starting(self, before: State, first: State) -> list[tuple[Rule, int]]:
         """The rules that can start at the character whose state is `first`, each with its positions there."""
-        gap = (before.key[1], first.key)
+        gap = (before.key.traits, first.key)
         known = self._starting.get(gap)
         if known is None:
-            positions = self.positions.links(before.key[1], first.key[1]).first & first.key[0]
+            positions = self.positions.links(before.key.traits, first.key.traits).first & first.key.positions
             self.spend(300 + positions.bit_length() // 3)
             known = self._starting[gap] = [(rule, positions & own) for rule, own in self.rules if positions & own]
         return known
@@ -130,10 +134,10 @@ class _Lookahead:
         for number in range(len(self._text) // BLOCK_CHARS, -1, -1):
             self._after_block[number] = state
             state = reduce(step, self._backwards(number), state)
-            if state.key is not None and state.key[_SEEN]:
+            if state.key is not None and state.key.seen:
                 first, marks = number * BLOCK_CHARS + 1, bytes(map(_mark, self._block(number)[:-1]))
                 self.starts[first : first + len(marks)] = marks
-                state = state.owner.state((*state.key[:2], False, False))
+                state = state.owner.state(_Key(state.key.positions, state.key.traits))
             yield
 
     def __getitem__(self, index: int) -> State:
@@ -173,14 +177,14 @@ class PatternScan:
             return self._stays_open(piece)
         undecided = self.held + len(piece)
         backwards = text[: -undecided - 2 : -1]  # and one character before them
-        if not self.held and not reduce(step, backwards, patterns.unfinished).key[_SEEN]:
+        if not self.held and not reduce(step, backwards, patterns.unfinished).key.seen:
             self._keep(text, 0)
             return True
-        if undecided > _SKIMMED_CHARS or reduce(step, backwards, patterns.ended).key[_SEEN]:
+        if undecided > _SKIMMED_CHARS or reduce(step, backwards, patterns.ended).key.seen:
             return False
         # No match is complete, so each that can start runs to the end of the text: hold from the first.
         states = list(accumulate(backwards, step, initial=patterns.unfinished))
-        for held in range(undecided if states[-1].key[_SEEN] else 0, 0, -1):
+        for held in range(undecided if states[-1].key.seen else 0, 0, -1):
             if states[held + 1].mark:
                 for rule, _ in patterns.starting(states[held + 1], states[held]):
                     if held <= rule.longest and (rule.starts is None or rule.starts.match(text, len(text) - held)):
@@ -215,15 +219,15 @@ class PatternScan:
     def _ends(self, rule: Rule, positions: int, start: int, ahead: _Lookahead) -> Steps[list[int] | None]:
         """Where the rule's matches from `start` end, or None if that depends on text yet to come."""
         forward, ends = self._patterns.forward, list[int]()
-        index, traits = start, ahead[start].key[1]
+        index, traits = start, ahead[start].key.traits
         while positions and index - start < rule.longest:
             index += 1
             key = ahead[index].key
             if key is None:
                 self._open_positions, self._open_room = positions, rule.longest - (index - start)
                 return None
-            positions, is_end = forward(positions, traits, key[1])
-            positions, traits = positions & key[0], key[1]
+            positions, is_end = forward(positions, traits, key.traits)
+            positions, traits = positions & key.positions, key.traits
             if is_end:
                 if rule.check is None:
                     ends.clear()

@@ -1,14 +1,14 @@
 """Answers to requests that count tokens: the provider's own count, or else an estimate that says so."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 from payload_plugins.tokens.estimate import estimate_input
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.neutral import Json
 from payload_plugins.translate.provider import Provider
 from payload_plugins.translate.reply import BackendTranslation
-from payload_processor import Answer, InferenceRequest, InferenceResponse, Reject, dump_json, load_json
+from payload_processor import Answer, Decoding, InferenceRequest, InferenceResponse, Reject, dump_json, load_json
 
 _ESTIMATED = {"x-gateway-token-count": "estimated"}
 _NO_ENDPOINT = (404, 405, 501)
@@ -29,9 +29,9 @@ class CountTranslation(BackendTranslation):
         super().__init__(provider, request, *rest)
         self._estimate = estimate_input(request)  # now, as the request's body is not kept until the reply
 
-    def decode_headers(self, response: InferenceResponse) -> Literal["whole"]:
+    def decode_headers(self, response: InferenceResponse) -> Decoding:
         super().decode_headers(response)
-        return "whole"
+        return Decoding.whole()
 
     def decode_body(self, response: InferenceResponse) -> None:
         if not response.ok:

@@ -1,10 +1,10 @@
 """What a provider implements. Register a subclass in the entry-point group `payload_processor.providers`."""
 
 import re
-from collections.abc import Awaitable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from dataclasses import dataclass, field
 from http.client import responses
-from typing import Any, Protocol
+from typing import Any
 
 from payload_plugins.translate.config import BackendConfig
 from payload_plugins.translate.endpoints import PATHS, Api
@@ -22,7 +22,14 @@ from payload_plugins.translate.neutral import (
 from payload_plugins.translate.registry import Registered, find_provider
 from payload_plugins.translate.signatures import UNNAMED
 from payload_processor import Headers, PluginContext, Reject
-from payload_processor.streaming import Frame, FrameDecoder, JsonLinesDecoder, Normaliser, SseDecoder, StreamError
+from payload_processor.streaming import (
+    FrameDecoder,
+    FrameSource,
+    JsonLinesDecoder,
+    Normaliser,
+    SseDecoder,
+    StreamError,
+)
 
 _HTML_TITLE = re.compile(r"<title>([^<]{1,200})</title>", re.IGNORECASE)
 
@@ -45,16 +52,6 @@ class Outgoing:
     url: str
     headers: Headers
     body: bytes
-
-
-class FrameSource(Protocol):
-    """Turns one response's bytes into frames in the client's API."""
-
-    completed: bool
-
-    def feed(self, data: bytes) -> Iterator[Frame]: ...
-
-    def end(self) -> Iterator[Frame]: ...
 
 
 class Provider(Registered):

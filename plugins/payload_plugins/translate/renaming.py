@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from payload_plugins.translate.provider import FrameSource
 from payload_processor import Dialect, Event, ToolCallDelta, dump_json, load_json
-from payload_processor.streaming import Frame, Limits, SseDecoder
+from payload_processor.streaming import Frame, FrameSource, Limits, SseDecoder
 
 _NAME_FIELD = re.compile(rb'("(?:tool_)?name"\s*:\s*)"([\w-]+)"')
 

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.formats.embeddings import write_embeddings
 from payload_plugins.translate.formats.responses.read import ResponsesRequest
 from payload_plugins.translate.neutral import EmbeddingsRequest, GenerationRequest, Request
 from payload_plugins.translate.overflow import recognise_overflow
-from payload_plugins.translate.provider import FrameSource, Provider
+from payload_plugins.translate.provider import Provider
 from payload_plugins.translate.renaming import NativeFrames, RestoredStream, restored_events, restored_json
 from payload_processor import (
+    Decoding,
     Dialect,
     Event,
     Headers,
@@ -22,7 +23,7 @@ from payload_processor import (
     load_json,
     scrub,
 )
-from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, Limits, StreamError, Violation
+from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, FrameSource, Limits, StreamError, Violation
 
 DROPPED_HEADER = "x-gateway-dropped-fields"
 _EVENT_STREAM = "text/event-stream"
@@ -94,24 +95,25 @@ class BackendTranslation:
         asked = isinstance(options, dict) and bool(options.get("include_usage"))
         self._include_usage = asked or api not in (Api.CHAT, Api.COMPLETIONS)
 
-    def decode_headers(self, response: InferenceResponse) -> FrameSource | Literal["whole", "native"]:
+    def decode_headers(self, response: InferenceResponse) -> Decoding:
         self._content_type, self._backend_headers = response.content_type, response.headers.copy()
         self._edit_headers(response.headers)
         if not response.ok:
-            return "whole"
+            return Decoding.whole()
         if self._neutral is None:
             may_be_stream = self._content_type in (_EVENT_STREAM, "text/plain", "")
             if self.wants_stream and may_be_stream and response.headers.get("content-length") != "0":
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
-                return self._native_source() or "native"
-            return "native" if self._dialect.name == "other" else "whole"
+                source = self._native_source()
+                return Decoding.streamed(source) if source else Decoding.native()
+            return Decoding.native() if self._dialect.name == "other" else Decoding.whole()
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)
             if framing is not None:
-                return self._transcoder(self._neutral, framing, self._provider.limits)
-        return "whole"
+                return Decoding.streamed(self._transcoder(self._neutral, framing, self._provider.limits))
+        return Decoding.whole()
 
     def _native_source(self) -> FrameSource | None:
         source = self._provider.mend_native_stream(self._api, self.model)

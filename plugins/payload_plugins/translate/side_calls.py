@@ -31,7 +31,7 @@ class SideCaller:
                 headers, raw = await self._send(backend, translation, translation.body or request.raw)
             response = InferenceResponse(headers.copy(), request.dialect, raw, self._context.limits)
             translation.wants_stream = False
-            if translation.decode_headers(response) == "whole":
+            if translation.decode_headers(response).buffers:
                 translation.decode_body(response)
             text = "".join(text.value for text in response.texts() if text.kind == "text")
             return SideReply(response.status, response.headers, response.body, raw, text)

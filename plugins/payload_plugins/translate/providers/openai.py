@@ -21,12 +21,11 @@ from payload_plugins.translate.endpoints import OPENAI_APIS
 from payload_plugins.translate.fitting.settings import fit_effort
 from payload_plugins.translate.formats.responses.replies import SigningNormaliser
 from payload_plugins.translate.formats.responses.write import responses_body
-from payload_plugins.translate.provider import FrameSource
 from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_plugins.translate.providers.compatible import CompatibleChat, DoneAdder, DoneOptional
 from payload_plugins.translate.signatures import OPENAI, backend_signer
 from payload_processor import Headers, Parameters, PluginContext
-from payload_processor.streaming import ChatNormaliser, CompletionsNormaliser, Normaliser
+from payload_processor.streaming import ChatNormaliser, CompletionsNormaliser, FrameSource, Normaliser
 
 _ENDPOINT_AT_END = re.compile(r"(?:/chat/completions|/completions|/embeddings|/responses)?/*$")
 _ENDPOINTS_OF = {"chat": {Api.CHAT}, "responses": {Api.RESPONSES, Api.INPUT_TOKENS}}

@@ -8,7 +8,6 @@ from typing import Self
 
 from payload_plugins.translate.connections import Connections, Incoming
 from payload_plugins.translate.endpoints import Api
-from payload_plugins.translate.provider import FrameSource
 from payload_plugins.translate.reply import BackendTranslation, write_error
 from payload_plugins.translate.routing.causes import Cause, is_about_one_client, may_be_the_requests, retry_after
 from payload_plugins.translate.routing.group import Candidate, Group
@@ -172,7 +171,8 @@ class GroupRoute(BackendRoute):
 
     def _rest(self, key: _Key, *, is_probe: bool, wait: float = 0, at_once: bool = False) -> None:
         if seconds := self._group.rests.failed(key, is_probe=is_probe, retry_after=wait, at_once=at_once):
-            self._tally.rested(key[0], seconds)
+            backend, _ = key
+            self._tally.rested(backend, seconds)
 
     def _release_probe(self) -> None:
         if self._is_probe:
@@ -215,7 +215,7 @@ class GroupRoute(BackendRoute):
         self._state.metadata.update(backend=self._backend, cause=failure.cause)
         return failure.response
 
-    def decode_headers(self, response: InferenceResponse) -> Decoding | FrameSource | str:
+    def decode_headers(self, response: InferenceResponse) -> Decoding:
         if not self._gave_up:
             return super().decode_headers(response)
         self._label(response)

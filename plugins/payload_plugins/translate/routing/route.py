@@ -7,7 +7,6 @@ from typing import Self
 from payload_plugins.translate.backend import Backend
 from payload_plugins.translate.config import BACKEND_HEADER
 from payload_plugins.translate.endpoints import Api
-from payload_plugins.translate.provider import FrameSource
 from payload_plugins.translate.reply import BackendTranslation, write_error
 from payload_plugins.translate.routing.causes import Cause, cause_of
 from payload_plugins.translate.routing.tally import Tally
@@ -79,7 +78,7 @@ class BackendRoute:
         self._attempt = Attempt(self._backend, self._model, grouped=self.contested)
         self._state.attempts = (*self._state.attempts, self._attempt)
 
-    def decode_headers(self, response: InferenceResponse) -> Decoding | FrameSource | str:
+    def decode_headers(self, response: InferenceResponse) -> Decoding:
         if self._attempt:
             self._attempt.status = response.status
         decoding = self._translation.decode_headers(response)
