@@ -11,8 +11,6 @@ from tests.guards.rich_replies import fields_of, readable
 from tests.guards.support import CHAT, COMPLETIONS, EMAIL, MESSAGES, RESPONSES, ask, deny, redact
 from tests.support.backend import Script
 
-MIB = 1 << 20
-
 
 @pytest.fixture(scope="module")
 def gateway(start_module_gateway, module_backend):

@@ -136,6 +136,13 @@ def test_embeddings_are_counted_and_charged(gateway, backend, key, model):
     assert gateway.metric("gen_ai_client_token_usage_sum", gen_ai_request_model=model, estimated="false") == 42
 
 
+@pytest.mark.parametrize("path", ["/v1/responses/input_tokens", "/v1/messages/count_tokens"])
+def test_counting_tokens_spends_no_budget(gateway, backend, key, path):
+    backend.script = Script({"input_tokens": 5000})
+    body = {"model": "m", "input": "word " * 5000, "messages": [{"role": "user", "content": "word " * 5000}]}
+    assert [gateway.http.post(path, json=body, headers={"x-key": key}).status_code for _ in range(2)] == [200, 200]
+
+
 def test_100_concurrent_requests_overshoot_by_less_than_a_tenth(gateway, call, backend, key):
     answers = burst([gateway], backend, key)
     assert Counter(answer.status_code for answer in answers) == {200: 8, 429: 92}

@@ -88,7 +88,7 @@ class ChunkRewriter:
         self._last: dict[str, Any] = {}
         self._model: str | None = None  # set if a hook renamed it
         self._edited = False
-        self._ordinary = False  # nothing is held, renamed or renumbered
+        self._takes_short_way = False  # nothing is held, renamed or renumbered
         self._logprobs: HeldLogprobs | None = None
         self._calls: dict[int, dict[int, int]] = {}  # per choice: part to index, without gaps for dropped calls
         self._renumbered = False
@@ -96,11 +96,11 @@ class ChunkRewriter:
         self._read_calls: set[int] = set()  # the choices in which the backend made any
 
     def rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:
-        quick = self._rewrite_token(frame, read, kept) if self._ordinary and len(read) == 1 and frame else None
+        quick = self._rewrite_token(frame, read, kept) if self._takes_short_way and len(read) == 1 and frame else None
         if quick is not None:
             return quick
         frames = self._rewrite(frame, read, kept)
-        self._ordinary = not (self._held or self._logprobs or self._renumbered or self._model is not None)
+        self._takes_short_way = not (self._held or self._logprobs or self._renumbered or self._model is not None)
         return frames
 
     def _rewrite_token(self, frame: Frame, read: list[Event], kept: list[Event]) -> list[Frame] | None:
@@ -281,7 +281,7 @@ class ChunkRewriter:
             frames.append(self._new_chunk(deltas))
         if original and self._logprobs and (owed := self._logprobs.rest()):
             frames.append(self._new_chunk([], choices=[self._shape.choice(index) | owed[index] for index in owed]))
-        reasons = {index: self._fitting(reason, index) for index, reason in end.finish_reasons.items()}
+        reasons = {index: self._reason_that_fits_calls(reason, index) for index, reason in end.finish_reasons.items()}
         if original is None:
             unfinished = [index for index, finished in self._finished.items() if not finished]
             reasons = dict.fromkeys(unfinished if self._finished else [0], end.finish_reason or "stop") | reasons
@@ -293,7 +293,7 @@ class ChunkRewriter:
                 self._held.append(self._new_chunk([], usage=usage_body(end.usage)))
         return [*frames, *self.release(), frame if original and frame else DONE]
 
-    def _fitting(self, reason: str, choice: int) -> str:
+    def _reason_that_fits_calls(self, reason: str, choice: int) -> str:
         """A client looks for calls if the reason says so, and hooks may have dropped or added them."""
         has_calls = choice in self._calls
         if has_calls != (choice in self._read_calls) and reason in ("stop", "tool_calls"):

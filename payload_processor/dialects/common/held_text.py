@@ -40,7 +40,7 @@ class HeldText:
         return key not in self.owed and key not in self._changed
 
     def is_choice_whole(self, choice: int) -> bool:
-        return all(key[2] != choice for key in (*self.owed, *self._changed))
+        return all(owner != choice for _, _, owner in (*self.owed, *self._changed))
 
 
 def say_the_same(read: Iterable[Event], kept: Iterable[Event]) -> bool:

@@ -18,7 +18,8 @@ _LABELS = frozenset(
     {"object", "format", "channel", "severity", "service_tier", "inference_geo", "mime_type", "request_id"}
     | {"finish_reason", "native_finish_reason", "b64_json", "thoughtSignature"}
 )
-_DATA_URL = re.compile(r"data:[\w.+/-]{1,100};base64,[A-Za-z0-9+/=]*+")
+# A data URL, or a long run of base64 that has a digit early on, as any real file's has.
+_MEDIA = re.compile(r"(?:data:[\w.+/-]{1,100};base64,|(?=.{1024})(?=\D{0,1023}\d))[A-Za-z0-9+/]*+=*")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")
 
 
@@ -65,7 +66,7 @@ def prose_in(item: dict[str, Any], known: Container[str] = ()) -> Iterator[Text]
     others = {name: value for name, value in item.items() if value and name not in known} if known else item
     for text in texts_in([others], 0, "assistant"):
         value = text.holder[text.key]
-        if type(value) is not str or not ((text.key in _LABELS and is_label(value)) or _DATA_URL.fullmatch(value)):
+        if type(value) is not str or not ((text.key in _LABELS and is_label(value)) or _MEDIA.fullmatch(value)):
             text.holder = item if text.holder is others else text.holder
             yield text
 

@@ -129,7 +129,7 @@ class ResponsesNormaliser(SideTextNormaliser):
         """Ends these texts' parts, and returns the places of those that the deltas account for."""
         repeats = set()
         for channel, position, holder, name in closing:
-            key = channel.key(index, position)
+            _, part, _ = key = channel.key(index, position)
             rest = self._streamed[key].rest_of(holder[name]) if key in self._streamed else holder[name]
             if rest is not None:
                 self._add_text(key, rest)
@@ -137,7 +137,7 @@ class ResponsesNormaliser(SideTextNormaliser):
             if key in self._streamed:
                 self._streamed[key].ended = True
             if key in self._open:
-                self.end_part(key[1])
+                self.end_part(part)
         return repeats
 
     def _show_others(self, texts: Iterable[Text], repeats: set[_Place], *, swept: bool = False) -> None:

@@ -46,8 +46,8 @@ class ItemRewriter:
         self._held: list[_Closing] = []
         self._next_index = self._next_number = 0
         self._hooks_edit = self._awaits_end = False
-        self._moved = False  # items no longer have the backend's indexes
-        self._shifted = False  # events no longer have the backend's sequence numbers
+        self._renumbers_items = False  # items no longer have the backend's indexes
+        self._renumbers_events = False  # events no longer have the backend's sequence numbers
 
     def rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:
         frames = self._frames = []
@@ -107,7 +107,7 @@ class ItemRewriter:
             self._write_all(kept, frame)
             if len(self._frames) == before and item.index is not None:
                 self._send_delta(part, "")  # keeps the sequence numbers, and so the bytes, of later events
-            self._shifted = self._shifted or len(self._frames) == before
+            self._renumbers_events = self._renumbers_events or len(self._frames) == before
             return
         self._keep(part, event["delta"] or "")
         if not is_known:
@@ -119,7 +119,7 @@ class ItemRewriter:
         source = event.get("output_index") if name.startswith("response.") else None
         item = None if source is None else self._item(source)
         if is_dropped(frame, read, kept):
-            self._shifted = True
+            self._renumbers_events = True
         elif item is None:
             self._release()
             event = _edited(event, side)
@@ -155,7 +155,7 @@ class ItemRewriter:
                 item.added = (event, frame)
         self._write_all(kept, frame, silently=silently)
         if item.index is None:
-            self._moved = self._shifted = True
+            self._renumbers_items = self._renumbers_events = True
         elif closes:
             self._budget.add(len(frame.raw), 1)
             self._held.append(_Closing(item, frame, side))
@@ -188,7 +188,7 @@ class ItemRewriter:
         return part
 
     def _open(self, item: Item) -> None:
-        item.index = self._next_index if self._moved or item.source is None else item.source
+        item.index = self._next_index if self._renumbers_items or item.source is None else item.source
         self._next_index = max(self._next_index, item.index + 1)
         if item.added:
             (event, frame), item.added, item.announced = item.added, None, True
@@ -207,7 +207,7 @@ class ItemRewriter:
                     self._budget.add(items=1)
                     self._held.append(_Closing(part.item))
             elif isinstance(event, Opaque) and event.frame and event.frame is not frame:
-                self._shifted = True
+                self._renumbers_events = True
                 self._send(event_of(event.frame), event.frame)
 
     def _write_delta(self, delta: Delta, silently: bool) -> None:
@@ -224,7 +224,7 @@ class ItemRewriter:
 
     def _insert(self, delta: Delta) -> Part:
         self._budget.add(items=1)
-        self._moved = True
+        self._renumbers_items = True
         self._release()
         item = Item(None, shapes.new_item(delta), announced=True)
         self._items.append(item)
@@ -282,14 +282,14 @@ class ItemRewriter:
         if item is not None and event["output_index"] != item.index:
             event = {**event, "output_index": item.index}
         if type(number := event.get("sequence_number")) is int:
-            if number != self._next_number and self._shifted:
+            if number != self._next_number and self._renumbers_events:
                 event = {**event, "sequence_number": self._next_number}
             self._next_number = event["sequence_number"] + 1
         is_same = frame is not None and (event is event_of(frame) or event == event_of(frame))
         self._frames.append(frame if frame is not None and is_same else frame_of(event))
 
     def _send_new(self, event: Json) -> None:
-        self._shifted = True
+        self._renumbers_events = True
         self._send({**event, "sequence_number": self._next_number}, None)
 
     def _complete(
@@ -298,7 +298,7 @@ class ItemRewriter:
         self._release(at_end=True)
         ending = shapes.ending(end)
         for item in self._items:
-            if last is None or item.inserted or (self._moved and slots.is_call(item.body)):
+            if last is None or item.inserted or (self._renumbers_items and slots.is_call(item.body)):
                 self._close(item, ending["status"])
         changes = dict(self._model)
         if original is None or ending != shapes.ending(original):

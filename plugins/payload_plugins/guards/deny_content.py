@@ -5,6 +5,7 @@ from typing import Annotated, NoReturn, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from payload_plugins.guards.actions import Action, Direction
+from payload_plugins.guards.clues import either
 from payload_plugins.guards.decoding import Decoder, Form
 from payload_plugins.guards.lazy_dfa import State, step
 from payload_plugins.guards.pacing import Steps, at_once, blocks, paced
@@ -71,6 +72,8 @@ class DenyContent(Guard):
         ]
         self.phrases = Phrases(parameters.phrases) if parameters.phrases else None
         self.patterns = Patterns(rules, across_strings=True) if rules else None
+        matchers = [one for one in (self.phrases, self.patterns) if one is not None and self.reads_replies]
+        self._clues = either(matcher.clues for matcher in matchers)
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         self.refuse_unreadable(state, request)
@@ -81,7 +84,7 @@ class DenyContent(Guard):
     ) -> Awaitable[list[Event] | None] | list[Event] | None:
         filters: PartFilters | None = state.get(self)
         if filters is None:
-            filters = state[self] = PartFilters(self._open_filter)
+            filters = state[self] = PartFilters(self._open_filter, self._clues)
         if type(event) is ToolCallDelta and event.name:
             at_once(self._check(event.name, "plain", "response"))
         return filters.process(event)

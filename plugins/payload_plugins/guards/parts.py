@@ -3,8 +3,12 @@
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from payload_plugins.guards.clues import MAX_CLUE_CHARS, Clues, has_none
 from payload_plugins.guards.pacing import BLOCK_CHARS, Steps, blocks, paced
 from payload_processor import Completed, Delta, Event, PartEnded, ReasoningDelta, Signature, ToolCallDelta
+
+_STRETCH_CHARS = 16384  # more than the longest match on a reply
+_SIFTED_CHARS = 4 * _STRETCH_CHARS
 
 
 class Filter(Protocol):
@@ -15,9 +19,10 @@ class Filter(Protocol):
 class PartFilters:
     """Serves one reply. `open_filter` gives None for a kind of part that is to pass as it is."""
 
-    __slots__ = ("_filters", "_open_filter")
+    __slots__ = ("_clues", "_filters", "_open_filter")
 
-    def __init__(self, open_filter: Callable[[type[Delta]], Filter | None]) -> None:
+    def __init__(self, open_filter: Callable[[type[Delta]], Filter | None], clues: Clues = None) -> None:
+        self._clues = clues
         self._open_filter = open_filter
         self._filters: dict[tuple[type[Delta], int, int], Filter] = {}
 
@@ -29,6 +34,8 @@ class PartFilters:
                 if (part := self._open_filter(type(event))) is None:
                     return None
                 self._filters[key] = part
+                if len(event.text) > _SIFTED_CHARS and self._clues is not None and not _may_be_json(event.text):
+                    return paced(self._sifted(event, self._clues))
             if len(event.text) > BLOCK_CHARS:
                 return paced(_in_blocks(part, event))
             text = part.feed(event.text, False)
@@ -42,6 +49,30 @@ class PartFilters:
             return self._release(list(self._filters), event)
         return None
 
+    def _sifted(self, delta: Delta, clues: frozenset[str]) -> Steps[list[Event] | None]:
+        """The first delta of a part, without a scan of the stretches that lie between two others without clues."""
+        text, pieces = delta.text, list[str]()
+        starts = range(0, len(text), _STRETCH_CHARS)
+        is_clear = [False]
+        for start in starts:
+            stretch = text[start : start + _STRETCH_CHARS + MAX_CLUE_CHARS]
+            is_clear.append(has_none(clues, stretch) and not _may_be_json(stretch))
+            yield
+        is_clear[-1:] = [False, False]  # the part may go on
+        is_open = True
+        for number, start in enumerate(starts):
+            stretch, part = text[start : start + _STRETCH_CHARS], self._filters[delta.key]
+            is_skipped = all(is_clear[number : number + 3])
+            if is_skipped and is_open:  # a filter cannot jump, so a new one takes over after the gap
+                pieces.append(part.feed("", True))
+                self._filters[delta.key] = self._open_filter(type(delta)) or part
+            is_open = not is_skipped
+            for block, _ in ((stretch, True),) if is_skipped else blocks(stretch):
+                pieces.append(block if is_skipped else part.feed(block, False))
+                yield
+        kept = "".join(pieces)
+        return None if kept == text else _instead(delta, kept)
+
     def _release(self, keys: list[tuple[type[Delta], int, int]], end: Event) -> list[Event] | None:
         rests: list[Event] = []
         for key in keys:
@@ -49,6 +80,11 @@ class PartFilters:
                 kind, part, choice = key
                 rests.append(kind(text, part, choice))
         return [*rests, end] if rests else None
+
+
+def _may_be_json(text: str) -> bool:
+    """Escapes in JSON could hide a clue."""
+    return text[:MAX_CLUE_CHARS].lstrip()[:1] in ("", "{", "[", '"', "\ufeff")
 
 
 def _in_blocks(part: Filter, delta: Delta) -> Steps[list[Event] | None]:

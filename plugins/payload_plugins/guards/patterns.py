@@ -9,12 +9,13 @@ start is the first character to hold back.
 import re
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import accumulate
 from operator import attrgetter
 from sys import maxsize
 from typing import NamedTuple
 
+from payload_plugins.guards.clues import Clues, either, of_pattern
 from payload_plugins.guards.decoding import EDGE
 from payload_plugins.guards.lazy_dfa import LazyDfa, State, step
 from payload_plugins.guards.pacing import BLOCK_CHARS, Steps
@@ -68,6 +69,10 @@ class Patterns(LazyDfa):
         self._alike: dict[tuple[int, int], str] = {}
         self._forward: dict[tuple[int, int, int], tuple[int, bool]] = {}
         self._starting: dict[tuple[int, object], list[tuple[Rule, int]]] = {}
+
+    @cached_property
+    def clues(self) -> Clues:
+        return either(of_pattern(rule.pattern) for rule, _ in self.rules)
 
     def transition(self, state: State, character: str) -> State:
         accepting, traits = description = self.positions.describe(character)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from unicodedata import combining, normalize
 
+from payload_plugins.guards.clues import either, of_phrase
 from payload_plugins.guards.decoding import QUOTE
 from payload_plugins.guards.lazy_dfa import LazyDfa, State
 
@@ -55,6 +56,7 @@ class Phrases(LazyDfa):
         # Whole phrases are compared composed: "cafe" is not in "café", nor "하" in "한".
         self._marks = {normalize("NFC", phrase): index + 1 for index, phrase in enumerate(folded)}
         self._lengths = sorted({len(phrase) for phrase in self._marks})
+        self.clues = either(map(of_phrase, folded))
         self.start = self.permanent_state("")
 
     def mark_at_end(self, state: State) -> int:
