@@ -32,5 +32,10 @@ def token_stream(*texts, reason="eos_token"):
     return sse(*frames)
 
 
+def backends_words(message):
+    """An error's message, without the gateway's note that a rejected key is its own."""
+    return message.rpartition("rejected the gateway's key, not yours: ")[2]
+
+
 def dropped(result):
     return set(filter(None, result.headers.get("x-gateway-dropped-fields", "").split(", ")))

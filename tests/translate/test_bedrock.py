@@ -7,6 +7,7 @@ import pytest
 from payload_processor import Usage
 from payload_processor.testing import BackendReply
 from tests.support import chat
+from tests.translate.backends import backends_words
 from tests.translate.clouds import (
     EVENT_STREAM,
     MESSAGES,
@@ -279,7 +280,7 @@ def test_a_stream_that_fails_keeps_its_text_and_invents_no_ending(bedrock, rest,
 def test_errors(bedrock, status, kind, body, expected):
     result = bedrock.send(STREAMED, BackendReply(body, status, {"x-amzn-errortype": kind}))
     assert (result.status, result.body["error"]["code"]) == expected
-    assert result.error == next(iter(body.values()))
+    assert backends_words(result.error) == next(iter(body.values()))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from payload_plugins.translate.providers.huggingface.stops import StopCutter
 from payload_processor import Usage
 from payload_processor.testing import BackendReply
 from tests.support import chat
-from tests.translate.backends import backend_config, chunk, dropped, sse, token_stream, translate
+from tests.translate.backends import backend_config, backends_words, chunk, dropped, sse, token_stream, translate
 
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 OK = BackendReply.saying("ok", stream=False)
@@ -270,7 +270,7 @@ def test_errors(tgi, reply, status, retry_after):
     for path, body in ((CHAT, chat(stream=True)), (COMPLETIONS, prompt(stream=True))):
         result = tgi.send(body, reply, path=path)
         assert (result.status, result.headers.get("retry-after")) == (status, retry_after)
-        assert result.error in ("x", "Model is overloaded")
+        assert backends_words(result.error) in ("x", "Model is overloaded")
 
 
 def test_embeddings(tgi):

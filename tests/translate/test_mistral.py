@@ -6,7 +6,7 @@ import pytest
 
 from payload_processor.testing import BackendReply
 from tests.support import chat
-from tests.translate.backends import backend_config, chunk, dropped, sse, translate
+from tests.translate.backends import backend_config, backends_words, chunk, dropped, sse, translate
 from tests.translate.sdk_models import assert_mistral_takes
 from tests.translate.wires import IMAGE, JSON_SCHEMA, NAMED_CHOICE, STREAMED, TOOLS, call, mistral_reply, result
 
@@ -144,7 +144,7 @@ PROBLEMS = {"detail": [{"loc": ["body", "x"], "msg": "Not permitted", "input": "
 )
 def test_errors(ask, body, status, message, code):
     seen = ask(chat(), BackendReply(body, status))
-    assert (seen.status, seen.error, seen.body["error"]["code"]) == (status, message, code)
+    assert (seen.status, backends_words(seen.error), seen.body["error"]["code"]) == (status, message, code)
 
 
 def test_completions_need_codestral(ask):

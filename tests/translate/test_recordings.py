@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import in_pieces, outside_data, require_outside_data
 from tests.support.backend import Script
-from tests.translate.backends import backend_config, translate
+from tests.translate.backends import backend_config, backends_words, translate
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the SDK on text completions
 PROVIDERS = (
@@ -174,7 +174,7 @@ def test_recording(clients, backend, entry, provider, kind, piece_bytes):
         with pytest.raises(client.status_error) as raised:
             client.ask(*request)
         assert raised.value.status_code == expected_status(entry, raw)
-        message = raised.value.response.json()["error"]["message"].removeprefix("prompt is too long: ")
+        message = backends_words(raised.value.response.json()["error"]["message"]).removeprefix("prompt is too long: ")
         assert len(message) > 10
         assert json.dumps(message, ensure_ascii=False)[1:-1][:30] in raw.decode()
         return
