@@ -249,6 +249,21 @@ def test_a_history_of_calls_needs_no_tools(ask, provider):
     assert not {"tool_choice", "parallel_tool_calls"} & result.upstream.body.keys()
 
 
+@pytest.mark.parametrize(
+    ("choice", "offered", "sent"),
+    [
+        ({"type": "function", "name": "f"}, ["goals__f", "patch"], "goals__f"),
+        ({"type": "custom", "name": "patch"}, ["goals__f", "patch"], "patch"),
+        ({"type": "allowed_tools", "mode": "auto", "tools": [{"type": "namespace", "name": "goals"}]}, ["goals__f"], None),
+        ({"type": "allowed_tools", "mode": "auto", "tools": [CUSTOM, WEB_SEARCH]}, ["patch"], None),
+    ],
+)
+def test_a_tool_choice_uses_the_clients_names(ask, choice, offered, sent):
+    upstream = ask(tools=[NAMESPACE, CUSTOM], tool_choice=choice).upstream
+    assert asked(upstream).tools == offered
+    assert upstream.body.get("tool_choice") == (sent and {"type": "function", "function": {"name": sent}})
+
+
 def test_a_hosted_tool_is_dropped_and_reported(ask):
     result = ask(tools=[WEB_SEARCH, FUNCTION], tool_choice="required")
     assert (asked(result.upstream).tools, dropped(result)) == (["f"], {"tools.web_search"})

@@ -20,6 +20,7 @@ class Toolbox:
         self._taken_names: set[str] = set()
         self._tools: dict[str, Tool] = {}
         self._calls: dict[str, dict[str, str]] = {}
+        self._first_named: dict[str, str] = {}  # by the client's name, in whichever namespace
 
     def add(self, definitions: list[Fields]) -> list[str]:
         """Returns the model's names for these tools. A tool that the provider would run is only reported."""
@@ -51,7 +52,7 @@ class Toolbox:
         choice = request.child("tool_choice")
         kind = choice.required_text("type")
         if kind == "allowed_tools":
-            allowed = {name for entry in choice.children("tools") for name in self._allowed(entry)}
+            allowed = self._allowed(choice.children("tools"))
             tools = [tool for tool in tools if tool.name in allowed]
             return tools, self._mode(choice.text("mode"), tools)
         if kind not in _CALL_TYPES:
@@ -70,20 +71,21 @@ class Toolbox:
             raise invalid("tool_choice is required, but there are no tools.")
         return ToolChoice("none" if mode == "none" else "required") if tools and mode not in (None, "auto") else None
 
-    def _allowed(self, entry: Fields) -> list[str]:
-        kind = entry.required_text("type")
-        if kind == "namespace":
-            namespace = entry.required_text("name")
-            return [name for (own, _), name in self._names.items() if own == namespace]
-        return [self._chosen(entry, kind)] if kind in _CALL_TYPES else []
+    def _allowed(self, entries: list[Fields]) -> set[str]:
+        names, namespaces = set(), set()
+        for entry in entries:
+            kind = entry.required_text("type")
+            if kind == "namespace":
+                namespaces.add(entry.required_text("name"))
+            elif kind in _CALL_TYPES:
+                names.add(self._chosen(entry, kind))
+        return names | {name for (namespace, _), name in self._names.items() if namespace in namespaces}
 
     def _chosen(self, choice: Fields, kind: str) -> str:
         """A choice may leave out the namespace."""
-        given = choice.rest.get("name")
+        given = "" if "namespace" in choice.rest else str(choice.rest.get("name", ""))
         name = self.name_of(choice, kind)
-        if name in self._tools:
-            return name
-        return next((name for name, call in self._calls.items() if given and call.get("name") == given), name)
+        return name if name in self._tools else self._first_named.get(given, name)
 
     def _add(self, definition: Fields, namespace: str) -> list[str]:
         kind = definition.required_text("type")
@@ -100,6 +102,7 @@ class Toolbox:
         else:
             call["name"] = definition.required_text("name")
             name = self._name((namespace or _DEFAULT_NAMESPACE, call["name"]))
+            self._first_named.setdefault(call["name"], name)
             schema = _custom_schema(definition.child("format")) if kind == "custom" else definition.json("parameters")
             tool = Tool(name, description, schema, bool(definition.flag("strict")))
         tool.cache = definition.json("cache_control")
