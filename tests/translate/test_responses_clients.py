@@ -171,6 +171,22 @@ def test_images_files_and_an_output_schema_arrive(ask, provider):
     assert (dropped(result), response_of(result)["text"]) == (set(), text)
 
 
+@pytest.mark.parametrize(
+    ("model", "fields", "limit"),
+    [
+        ("claude-sonnet-4-5", {}, 32_000),
+        ("claude-opus-4-1", {"reasoning": {"effort": "high"}}, 32_000),
+        ("claude-3-haiku-20240307", {}, 4096),
+        ("claude-sonnet-4-5", {"max_output_tokens": 50}, 50),
+    ],
+)
+def test_claude_leaves_room_for_an_agents_long_turn_and_can_be_told_to_cache(harness, model, fields, limit):
+    caching = {"cache_control": {"type": "ephemeral"}}
+    gateway = harness(translate(backend_config("anthropic", defaults=caching)))
+    sent = gateway.send({"model": model, "input": "Hi", **fields}, path=RESPONSES).upstream.body
+    assert (sent["max_tokens"], sent["cache_control"]) == (limit, caching["cache_control"])
+
+
 def test_leading_instructions_become_one_system_message(ask):
     items = [{"role": "developer", "content": [{"type": "input_text", "text": "B"}]}, QUESTION]
     assert ask(input=items, instructions="A").upstream.body["messages"] == [
@@ -254,7 +270,11 @@ def test_a_history_of_calls_needs_no_tools(ask, provider):
     [
         ({"type": "function", "name": "f"}, ["goals__f", "patch"], "goals__f"),
         ({"type": "custom", "name": "patch"}, ["goals__f", "patch"], "patch"),
-        ({"type": "allowed_tools", "mode": "auto", "tools": [{"type": "namespace", "name": "goals"}]}, ["goals__f"], None),
+        (
+            {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "namespace", "name": "goals"}]},
+            ["goals__f"],
+            None,
+        ),
         ({"type": "allowed_tools", "mode": "auto", "tools": [CUSTOM, WEB_SEARCH]}, ["patch"], None),
     ],
 )
