@@ -66,12 +66,15 @@ class Translation(Protocol):
 class Upstream:
     """A place that Envoy must reach: requests whose `x-gateway-backend` is `name` go to `url`'s host.
 
-    They go without the headers in `withheld`, which the pipeline fills in from plugins' `private_headers`.
+    `has_key` says that the gateway's own credentials go there. The pipeline fills in the rest: `withheld` are the
+    plugins' `private_headers`, and `is_guarded` says that a plugin decides who may send requests.
     """
 
     name: str
     url: str
+    has_key: bool = False
     withheld: tuple[str, ...] = ()
+    is_guarded: bool = False
 
 
 @dataclass(frozen=True, slots=True)

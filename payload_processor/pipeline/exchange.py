@@ -11,6 +11,7 @@ from payload_processor.api.state import Outcome, Profile
 from payload_processor.api.translation import BACKEND_HEADER, Translation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects import dialect_for
+from payload_processor.pipeline.access_notes import note_end, note_progress
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.finishing import notify, remember
 from payload_processor.pipeline.hook_caller import HookCaller, Pending
@@ -136,6 +137,9 @@ class Exchange:
         if raw:
             self.runtime.metrics.successes.inc()
         self._model = request.parsed_model
+        if self.runtime.access_log:
+            self.reads_usage |= chain.reads_body and self.dialect.operation != "other"
+            self.note_progress()
         if chain.needs_response:
             request.let_go(was_copied=was_copied)
         else:
@@ -194,6 +198,10 @@ class Exchange:
             headers["accept-encoding"] = "identity"
         return headers, body
 
+    def note_progress(self) -> None:
+        if self.runtime.access_log and not self.finished:
+            note_progress(self.state, self._model)
+
     def lost_change(self, target: str, reason: str = "it came too late, or there is none to change") -> None:
         self.runtime.metrics.lost_changes.labels(target.replace(" ", "_")).inc()
         log.warning("a plugin's change to the %s was not applied: %s", target, reason)
@@ -238,4 +246,6 @@ class Exchange:
                 self._trace.finish(outcome, self.request.parsed_model or self._model)
         if self.recording and self.chain and kind in ("completed", "aborted"):
             remember(self, self.chain.remembers, self.recording, saw_end=kind == "completed")
+        if self.runtime.access_log:
+            note_end(state, self._model or self.request.parsed_model, error)
         self.pipeline.release()

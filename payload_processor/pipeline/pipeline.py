@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 
 from payload_processor.api.translation import Upstream
@@ -35,7 +36,7 @@ class Pipeline:
             sorted({name for plugin in plugins for name in getattr(plugin.instance, "private_headers", ())})
         )
         self.upstreams: list[Upstream] = [
-            Upstream(upstream.name, upstream.url, self.private_headers)
+            replace(upstream, withheld=self.private_headers, is_guarded=bool(self.gates))
             for plugin in plugins
             if plugin.has(ENCODE)
             for upstream in plugin.instance.upstreams

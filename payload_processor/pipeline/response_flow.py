@@ -51,6 +51,7 @@ class ResponseFlow(ABC):
 
     def headers_left(self) -> None:
         """The caller has sent the headers, perhaps before the flow was ready for that."""
+        self.exchange.note_progress()  # a group may have turned to another backend
         if self.progress is OPENING:
             self.progress = RELAYING
 

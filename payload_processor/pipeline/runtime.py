@@ -39,6 +39,7 @@ class Runtime:
         self.whole_reply_limits = limits.for_whole_reply()
         self.workers = workers
         self.offline = offline
+        self.access_log = False  # whether Envoy writes one, and so wants to be told about each request
         self.registry = MetricRegistry(limits.max_label_values)
         self.metrics = CoreMetrics(self.registry)
         self.tracer: Tracer | None = None

@@ -53,6 +53,9 @@ class Settings:
         ("all", "headers", "none"),
     )
     v: int = setting(2, "log verbosity: below 0 errors, 0 and 1 warnings, 2 and 3 information, 4 and up debug")
+    access_log: bool = setting(
+        False, "have Envoy write a line of JSON for each request; without `run`, give this to `envoy-config` too"
+    )
     log_format: str = setting("auto", "auto is text on a terminal and JSON elsewhere", ("auto", "json", "text"))
     limits: Limits = DEFAULT_LIMITS
     ext_proc_is_local: bool = False  # under `run`, where --host is for clients and only our own Envoy calls ext_proc

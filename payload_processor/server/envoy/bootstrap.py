@@ -6,6 +6,7 @@ from pathlib import Path
 
 from payload_processor.api.translation import Upstream
 from payload_processor.extproc.wire import METADATA_NAMESPACE
+from payload_processor.server.envoy.access_log import REQUEST_ID_HEADER, access_loggers, request_id_without_route
 from payload_processor.server.envoy.clusters import EXTENSIONS, PROCESSOR_CLUSTER, own_address, processor_cluster
 from payload_processor.server.envoy.options import NO_OPTIONS, EnvoyOptions, Json, ListenerTls
 from payload_processor.server.envoy.routes import routing
@@ -19,7 +20,11 @@ _RETRIES = {
     "retry_back_off": {"base_interval": "0.025s", "max_interval": "0.5s"},
 }
 IDLE_SECONDS = 600  # the official SDKs wait this long for a reply
-_ROUTER = {"name": "envoy.filters.http.router", "typed_config": {"@type": EXTENSIONS + "filters.http.router.v3.Router"}}
+_ROUTER = {
+    "name": "envoy.filters.http.router",
+    # Or x-envoy-original-host would tell providers the gateway's own address.
+    "typed_config": {"@type": EXTENSIONS + "filters.http.router.v3.Router", "suppress_envoy_headers": True},
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,10 @@ def bootstrap(
     ext_proc = {"name": "envoy.filters.http.ext_proc", "typed_config": _ext_proc_filter(settings) | options.ext_proc}
     manager = {
         "stream_idle_timeout": f"{IDLE_SECONDS}s",
-        "local_reply_config": {"mappers": routed.refusals},
+        "local_reply_config": {"mappers": [*routed.refusals, request_id_without_route()]},
         "route_config": {
             "validate_clusters": False,
+            "response_headers_to_add": [REQUEST_ID_HEADER],
             "virtual_hosts": [
                 {
                     "name": "gateway",
@@ -51,6 +57,8 @@ def bootstrap(
         },
         "http_filters": [*options.http_filters, ext_proc, _ROUTER],
     }
+    if settings.access_log:
+        manager["access_log"] = access_loggers()
     listeners = [_listener("gateway", own_address(settings.host, gateway.port), manager, options)]
     if options.health_port:
         listeners.append(_listener("health", own_address(settings.host, options.health_port), _health(), options))

@@ -9,7 +9,9 @@ import logging
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from http.client import HTTPConnection, HTTPException
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -43,6 +45,7 @@ class EnvoyControl:
     def first_config(self, upstreams: Sequence[Upstream]) -> Json:
         """What `bootstrap` gives, with the backends' clusters and the routes moved out into files."""
         config, clusters, routes = self._split(upstreams)
+        self._warn_of_open_keys(upstreams)
         self._routed = {upstream.name: upstream for upstream in upstreams}
         config["dynamic_resources"] = {"cds_config": self._write_clusters(clusters)}
         _manager(config)["rds"] = {"route_config_name": "gateway", "config_source": self._write_routes(routes)}
@@ -61,13 +64,16 @@ class EnvoyControl:
                     "follow with their keys; give it a new name too, or restart"
                 )
         new = [upstream for upstream in upstreams if upstream.name not in self._routed]
-        await self.keep_only([*self._routed.values(), *new])
+        self._warn_of_open_keys(upstreams)
+        # While both configs serve, a route withholds what either of them does.
+        withheld = tuple(sorted({name for one in (*self._routed.values(), *upstreams) for name in one.withheld}))
+        await self.keep_only([replace(one, withheld=withheld) for one in (*self._routed.values(), *new)])
         if new:  # a request keeps the routes that Envoy had when it arrived, so let those reach the old config
             await asyncio.sleep(ROUTING_SECONDS)
 
     async def keep_only(self, upstreams: Sequence[Upstream]) -> None:
         wanted = {upstream.name: upstream for upstream in upstreams}
-        if wanted.keys() == self._routed.keys() and self._version == self._confirmed_version:
+        if _routes_of(wanted) == _routes_of(self._routed) and self._version == self._confirmed_version:
             return
         _, clusters, routes = self._split(upstreams)
         self._version += 1
@@ -101,6 +107,15 @@ class EnvoyControl:
             log.warning("cutting the requests that outlasted --grace-period")
         except OSError:
             log.error("Envoy stopped before its requests had finished")
+
+    def _warn_of_open_keys(self, upstreams: Sequence[Upstream]) -> None:
+        names = [upstream.name for upstream in upstreams if upstream.has_key and not upstream.is_guarded]
+        if names and not _is_loopback(self._settings.host):
+            log.warning(
+                "the gateway listens beyond loopback with no authentication, so whoever reaches it spends your "
+                "provider keys; add client-keys to the config",
+                extra={"host": self._settings.host, "backends": names},
+            )
 
     def _split(self, upstreams: Sequence[Upstream]) -> tuple[Json, list[Json], Json]:
         config = bootstrap(self._settings, self._gateway, upstreams)
@@ -146,6 +161,17 @@ class EnvoyControl:
 def _manager(config: Json) -> Json:
     manager: Json = config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
     return manager
+
+
+def _routes_of(upstreams: dict[str, Upstream]) -> dict[str, tuple[str, ...]]:
+    return {name: upstream.withheld for name, upstream in upstreams.items()}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _origin(upstream: Upstream) -> tuple[str, str]:

@@ -73,6 +73,7 @@ async def running_envoy(
     file = directory / "envoy.json"
     file.write_text(json.dumps(config))
     options = ["--disable-hot-restart", "-l", "error", "--concurrency", str(usable_cores())]
+    options += ["--file-flush-interval-msec", "250"]  # or the access log is ten seconds late
     with shared_output() as (stdout, stderr):
         process = subprocess.Popen(  # noqa: ASYNC220
             [binary, "--config-path", file, *options],

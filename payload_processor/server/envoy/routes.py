@@ -1,6 +1,6 @@
 """Envoy's routes, and the wording of its refusals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -18,16 +18,19 @@ class Routing:
 
 
 def routing(backends: Sequence[Upstream], upstream: str, options: EnvoyOptions) -> Routing:
-    routes, clusters = [], []
+    routes: list[Json] = []
+    clusters = []
 
     def lead(match: Json, cluster: str, url: str, *, prefix: str = "") -> None:
         clusters.append(backend_cluster(cluster, url, options.trusted_ca_file))
         action = {"cluster": cluster, "timeout": "0s", "host_rewrite_literal": urlsplit(with_scheme(url)).netloc}
         routes.append({"match": match, "route": action | ({"prefix_rewrite": prefix + "/"} if prefix else {})})
 
+    identities = list(_identity_headers(options.http_filters))
     # A key must reach only its own backend: one route each, and a refusal for any other name.
     for backend in backends:
         lead(_header_is(BACKEND_HEADER, backend.name), f"backend.{backend.name}", backend.url)
+        routes[-1]["request_headers_to_remove"] = sorted({BACKEND_HEADER, *backend.withheld, *identities})
     routes.append(_dead_end({"prefix": "/", "headers": [{"name": BACKEND_HEADER, "present_match": True}]}))
     refusals = [_refusal(502, f"No route leads to the backend in {BACKEND_HEADER}.", names_backend=True)]
     for index, route in enumerate(options.routes):
@@ -39,6 +42,18 @@ def routing(backends: Sequence[Upstream], upstream: str, options: EnvoyOptions) 
         unclaimed = "No backend claims this request, and the gateway has no --upstream."
         refusals.append(_refusal(404, unclaimed, names_backend=False))
     return Routing(routes, clusters, [*refusals, _broken_reply()])
+
+
+def _identity_headers(filters: list[Json]) -> Iterator[str]:
+    """The headers in which Envoy's own authentication filters name the client."""
+    for config in (entry.get("typed_config") or {} for entry in filters):
+        providers = (config.get("providers") or {}).values()
+        names = [
+            (config.get("forwarding") or {}).get("header"),
+            *(provider.get("forward_payload_header") for provider in providers),
+            *(claim.get("header_name") for provider in providers for claim in provider.get("claim_to_headers") or ()),
+        ]
+        yield from (str(name).lower() for name in names if name)
 
 
 def _header_is(name: str, value: str) -> Json:

@@ -49,7 +49,7 @@ class Translate:
         self._tally = Tally(context)
         self._connections = Connections(offline=context.offline)
         self._side_caller = SideCaller(context, self._connections)
-        self.upstreams = [Upstream(backend.name, backend.url) for backend in self.backends.values()]
+        self.upstreams = [Upstream(one.name, one.url, one.provider.has_credentials) for one in self.backends.values()]
 
     async def start(self) -> None:
         if self.groups:

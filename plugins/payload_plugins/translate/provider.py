@@ -134,6 +134,12 @@ class Provider(Registered):
         """The field that holds the count, in the reply to `count_tokens`."""
         return "input_tokens"
 
+    @property
+    def has_credentials(self) -> bool:
+        """Whether requests carry any of the gateway's. A provider with an `authorize` of its own finds some."""
+        in_headers = any(not isinstance(value, str) for value in self.config.headers.values())
+        return bool(self.config.api_key) or in_headers or type(self).authorize is not Provider.authorize
+
     def authorize(self, outgoing: Outgoing) -> Awaitable[None] | None:
         """Adds the gateway's credentials, after everything else. Return an awaitable only when there is a wait."""
         if self.config.api_key:
