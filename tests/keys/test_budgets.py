@@ -149,3 +149,16 @@ def test_embeddings_and_replies_without_usage_are_counted_too(harness):
     gateway.send({"model": "e", "input": "Hi"}, embeddings(5), path="/v1/embeddings", headers=bearer())
     gateway.send(asking(), reply(usage=None), headers=bearer())
     assert [gateway.metric(TOKENS, client="blue", model=model, type="input") for model in "em"] == [5, 9]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_cached_reply_is_marked_and_costs_no_budget(harness, capsys, stream):
+    usage = {**PRICES, "parameters": {**PRICES["parameters"], "records": True}}
+    limits = budgeted({"tokens": 1000}, {"requests": 2}, {"cost": 100})
+    gateway = harness({"plugins": [usage, limits, {"type": "response-cache"}]})
+    body = asking(stream=stream, temperature=0)
+    results = [gateway.send(body, reply(stream=stream), headers=bearer()) for _ in range(4)]
+    assert [result.headers.get("x-gateway-cache") for result in results] == ["miss", "hit", "hit", "hit"]
+    assert (spent(gateway, 1000), gateway.metric(COST, client="blue", model="m")) == (10, pytest.approx(0.013))
+    hit = json.loads(capsys.readouterr().out.splitlines()[1])
+    assert (hit["cached"], hit["total_tokens"], hit["cost"]) == (True, 0, 0)
