@@ -10,10 +10,11 @@ import asyncio
 import types
 from bisect import bisect
 from collections.abc import Callable, Coroutine, Generator
+from contextlib import suppress
 from contextvars import Context
 from itertools import count
 from time import perf_counter
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from payload_processor.api.context import Series
 from payload_processor.api.limits import Limits
@@ -68,6 +69,7 @@ class Admission:
         """Awaits `work`, giving it a turn for each stretch between two of its waits."""
         clock, ticket, seconds = self._clock, None, 0.0
         error: BaseException | None = None
+        cancelled: asyncio.Task[Any] | None = None
         if self._dispatcher:
             ticket = Ticket(next(self._numbers), size)
             try:
@@ -82,20 +84,29 @@ class Admission:
             except StopIteration as finished:
                 result: _T = finished.value
                 break
+            except (Exception, asyncio.CancelledError):
+                if not cancelled:
+                    raise
+                break
             finally:
                 error = None
                 seconds += (step := clock() - began)
                 self._spend(step)
             ticket = ticket or Ticket(next(self._numbers), size)
-            ticket.seconds, ticket.interruptible = seconds, awaited is None
+            ticket.seconds = seconds
             try:
                 # A hook that only lets others run would lose its place if it left the queue to do so.
-                if not (awaited is None and self._dispatcher and asyncio.current_task()):
+                if cancelled or not (awaited is None and self._dispatcher and asyncio.current_task()):
                     yield awaited
-                if self._dispatcher:
-                    yield from self._turn(ticket)
+                if not (cancelled or (yield from self._turn(ticket))):
+                    # As when a client leaves. A guard that fails open might catch a 503 that was raised inside it.
+                    cancelled = cast(asyncio.Task[Any], asyncio.current_task())
+                    cancelled.cancel()
+                    yield
             except BaseException as raised:
                 error = raised
+        if cancelled:
+            raise asyncio.CancelledError if cancelled.uncancel() else self._refusal()
         if ticket and self._dispatcher:
             ticket.seconds = seconds
             self._backlog_for(size).learn_from(ticket)
@@ -106,26 +117,28 @@ class Admission:
         arrived = self._clock()
         if asyncio.current_task() is None:
             yield  # a transport that calls us outside a task moves us into one here
-        yield from self._turn(ticket)
+        if not (yield from self._turn(ticket)):
+            raise self._refusal()
         waited = self._clock() - arrived
         self._queue_seconds.observe(waited)
         hooks.deadline += min(waited, _MOST_CREDIT_SECONDS)
 
-    def _turn(self, ticket: Ticket) -> Generator[Any, None, None]:
+    def _turn(self, ticket: Ticket) -> Generator[Any, None, bool]:
+        """Waits for the ticket's turn, or gives False if that would come too late."""
         backlog, ticket.since = self._backlog_for(ticket.size), self._clock()
         while self._dispatcher:
             called = ticket.called = asyncio.get_running_loop().create_future()
             backlog.add(ticket)
             try:
-                has_turn = yield from called.__await__()
+                if not (yield from called.__await__()):
+                    return False
             except BaseException:
-                if ticket in backlog.tickets:
+                with suppress(ValueError):  # it had been called already
                     backlog.remove(ticket)
                 raise
-            if not has_turn:
-                raise self._refusal()
             if self._spent < SLICE_SECONDS:  # or those called with it have used the slice up
-                return
+                break
+        return True
 
     def _spend(self, seconds: float) -> None:
         self._spent += seconds

@@ -24,7 +24,6 @@ class Ticket:
     size: int
     seconds: float = 0.0  # that its hooks have run
     since: float = 0.0  # when its present wait began
-    interruptible: bool = True  # no hook is in the middle of a call to the outside
     called: asyncio.Future[bool] | None = None  # gets True for a turn, and False for a refusal
 
     @property
@@ -33,7 +32,7 @@ class Ticket:
 
     @property
     def may_be_refused(self) -> bool:
-        return self.interruptible and self.seconds < _COMMITTED_SECONDS
+        return self.seconds < _COMMITTED_SECONDS
 
 
 class Backlog:

@@ -10,8 +10,19 @@ from bench.backend import stream_chunks, whole_reply
 from bench.chart import chart
 from bench.configs import CHAINS, config_of, config_of_all
 from bench.goals import goal_table
-from bench.report import Results, report
-from bench.traffic import CHAT, COMPLETIONS, Script, Verdict, chat_request, completion_request, judge, judge_response
+from bench.report import Results, report, table
+from bench.soak import with_row
+from bench.traffic import (
+    CHAT,
+    COMPLETIONS,
+    Script,
+    Verdict,
+    chat_request,
+    completion_request,
+    judge,
+    judge_error,
+    judge_response,
+)
 from payload_processor.testing import BackendReply
 
 SCRIPT = Script(tokens=12)
@@ -87,3 +98,22 @@ def test_a_target_is_the_median_of_each_rounds_ratio():
     assert "| Routing a 1 KB request | 160 |  | 200 | 1 | 6,200 |" in report(results)
     labels = [node.text for node in ElementTree.fromstring(chart(results)).iterfind(".//{*}text")]
     assert labels[1:5] == ["Go baseline", "50 µs", "direct", "160 µs"]
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "code", "verdict"),
+    [
+        (503, "1", b'"gateway_overloaded"', Verdict.REFUSED),
+        (503, "", b'"gateway_overloaded"', Verdict.FAILED),
+        (503, "1", b"no healthy upstream", Verdict.FAILED),
+        (504, "1", b'"gateway_overloaded"', Verdict.FAILED),
+    ],
+)
+def test_only_our_own_503_with_retry_after_is_a_refusal(status, retry_after, code, verdict):
+    assert judge_error(status, retry_after, code) is verdict
+
+
+def test_publishing_one_soak_result_keeps_the_others():
+    old = [["crowd", "grpcio", "1", "a", "passed"], ["crowd", "direct", "2", "b", "passed"]]
+    new = ["crowd", "grpcio", "3", "c", "**failed**"]
+    assert with_row("Run on this.\n\n" + table(list("ABCDE"), old), new) == [new, old[1]]

@@ -133,7 +133,7 @@ class Rig(ExitStack):
     def launch(self, config=None, **options):
         directory = self.new_directory()
         env = {"TMPDIR": str(directory), **options.pop("env", {})}
-        server = Server(directory, config, transport=self._transport, env=env, **options)
+        server = Server(directory, config, env=env, **{"transport": self._transport, **options})
         self.callback(server.kill)
         return server
 

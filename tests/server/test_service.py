@@ -126,6 +126,16 @@ def test_run_opens_only_the_gateway_to_its_host_and_never_ext_proc(plain_rig, ba
     assert "clients reach --port in plain HTTP" in server.log
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, "grpcio"), ({"command": "run"}, "direct"), ({"command": "run", "transport": "grpcio"}, "grpcio")],
+)
+def test_run_defaults_to_the_direct_transport_and_serve_to_grpcio(plain_rig, options, expected):
+    server = plain_rig.launch(**options)
+    wait_for(lambda: '"message": "serving"' in server.log, "the start")
+    assert f'"transport": "{expected}"' in server.log
+
+
 def test_run_refuses_a_port_that_is_also_one_of_its_own(plain_rig):
     port = free_port()
     server = plain_rig.launch(command="run", port=port, metrics_port=port)
