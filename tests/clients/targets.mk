@@ -2,12 +2,13 @@ CLIENT_TOOLS := .tools/clients
 
 .PHONY: test-clients
 
-test-clients: $(VENV)/.installed-dev $(CLIENT_TOOLS)/python/.installed $(CLIENT_TOOLS)/node/.installed  ## Real coding agents and agent SDKs
+test-clients: $(VENV)/.installed-dev  ## Real coding agents and agent SDKs
+	@$(MAKE) -s -j 2 $(CLIENT_TOOLS)/python/.installed $(CLIENT_TOOLS)/node/.installed
 	$(BIN)/pytest -q -n 2 -m clients tests/clients $(ARGS)
 
 $(CLIENT_TOOLS)/python/.installed: tests/clients/requirements.txt
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps -r $<
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile -r $<
 	@touch $@
 
 $(CLIENT_TOOLS)/node/.installed: tests/clients/package.json

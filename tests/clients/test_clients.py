@@ -30,7 +30,7 @@ async def stream():
 asyncio.get_event_loop().run_until_complete(stream())
 """,
     "pydantic-ai": f"""
-print(Agent("openai:" + MODEL, tools=[get_weather]).run_sync({QUESTION}).output)  # without the advised setting
+print(Agent("openai:" + MODEL, tools=[get_weather]).run_sync({QUESTION}).output)  # without the advised profile
 async def consume(_, events):
     async for _ in events:
         pass
