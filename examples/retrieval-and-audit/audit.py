@@ -2,7 +2,7 @@ from payload_processor import CycleState, Outcome, Parameters, PluginContext
 
 
 class Audit:
-    """Sends each question and its answer to an audit service, once the client has the answer."""
+    """Sends each prompt and its answer to an audit service, once the client has the answer."""
 
     wants_reply = True
 
@@ -14,5 +14,5 @@ class Audit:
 
     async def on_finish(self, state: CycleState, outcome: Outcome) -> None:
         if outcome.reply:
-            record = {"question": state.request.last_user_text(), "answer": outcome.reply.text, "end": outcome.kind}
+            record = {"prompt": state.request.last_user_text(), "answer": outcome.reply.text, "end": outcome.kind}
             (await self.http.post(self.url, json={"client": state.client, **record})).raise_for_status()

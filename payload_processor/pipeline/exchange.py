@@ -176,7 +176,7 @@ class Exchange:
     def _destination(self, chain: Chain) -> str | None:
         for step in chain.encoders:
             describe = getattr(step.plugin.instance, "destination", None)
-            if (destination := describe(self.request) if callable(describe) else step.plugin.name) is not None:
+            if callable(describe) and (destination := describe(self.request)) is not None:
                 return str(destination)
         return None
 

@@ -178,6 +178,24 @@ def test_a_hit_costs_no_budget(harness):
     assert verdict(gateway, chat(max_tokens=9), headers={"x-key": "another team"}) == "miss"
 
 
+def test_with_client_keys_a_hit_needs_a_key_belongs_to_its_client_and_is_free(harness):
+    budgets = [{"tokens": 5000, "per": "1h"}, {"requests": 3, "per": "1h"}]
+    clients = [
+        {"name": "a", "keys": [{"env": "A1"}, {"env": "A2"}], "budgets": budgets},
+        {"name": "b", "keys": [{"env": "B"}], "models": ["m"]},
+    ]
+    gateway = harness(config({"type": "client-keys", "parameters": {"clients": clients}}), secrets={})
+    reply = BackendReply.saying("Hi", stream=False, usage=Usage(1000, 1000))
+
+    def ask(key, **headers):
+        return verdict(gateway, chat(max_tokens=9), reply, headers={"x-api-key": f"placeholder-for-{key}", **headers})
+
+    assert [ask("A1"), ask("B"), ask("B", **{":authority": "other"})] == ["miss"] * 3
+    assert [ask("A2") for _ in range(5)] == ["hit"] * 5
+    assert gateway.send(chat(max_tokens=9)).status == 401
+    assert gateway.metric("payload_processor_client_tokens_total", client="a", model="m", type="output") == 1000
+
+
 UNFINISHED = STREAM.raw[: STREAM.raw.index(b"\n\n", STREAM.raw.index(b"lo")) + 2]
 
 

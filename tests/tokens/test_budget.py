@@ -246,7 +246,8 @@ def test_a_bad_url_fails_at_load_without_being_shown(url):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.delitem(sys.modules, "payload_plugins.tokens.redis_ledger", raising=False)
+    for module in ("payload_plugins.tokens.redis_ledger", "payload_plugins.redis_client"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
     monkeypatch.setitem(sys.modules, "redis.asyncio", None)
     with pytest.raises(ConfigError, match=r"payload-processor\[redis\]"):
         load(Runtime(), "redis: 'redis://127.0.0.1:1'")
