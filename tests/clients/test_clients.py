@@ -57,6 +57,7 @@ def gateway(module_backend, tmp_path_factory):
         # Codex takes these for OpenAI's models, by the start of the name.
         name = backend["provider"]
         backends.append({**backend, "name": f"as-{name}", "models": [f"gpt-*-on-{name}"], "model": MODELS[name]})
+    backends.append({"name": "openai", "provider": "openai", "url": module_backend.url, "models": ["gpt-5.4"]})
     config["plugins"].insert(0, {"type": "deny-content", "parameters": {"phrases": [FORBIDDEN]}})
     gateway = Gateway(tmp_path_factory.mktemp("gateway"), config, transport="grpcio", use_run=True)
     yield gateway
@@ -116,6 +117,14 @@ def test_claude_code(user_of, backend, name):
     assert NOTE in output_of(user.claude("Read the note."))
     if name != "anthropic":  # which gets Claude Code's own request, with beta fields that the SDK's types lack
         assert_conversation_went_on(backend, name)
+
+
+def test_claude_code_on_a_model_that_needs_the_responses_api(user_of, backend):
+    user = user_of("gpt-5.4")
+    backend.script = model_that_calls([("Read", {"file_path": str(user.project / "note.txt")})])
+    assert NOTE in output_of(user.claude("Read the note."))
+    assert backend.last.path == "/v1/responses"
+    assert_conversation_went_on(backend, "responses")
 
 
 @on_every_backend

@@ -1,10 +1,11 @@
-"""One scripted model behind four providers' APIs. It thinks aloud, signs its thoughts, and calls tools."""
+"""One scripted model behind five APIs. It thinks aloud, signs its thoughts, and calls tools."""
 
 import json
 from dataclasses import dataclass
 
 from anthropic.types.message_create_params import MessageCreateParams
 from openai.types.chat import CompletionCreateParams
+from openai.types.responses import ResponseCreateParams
 
 from payload_processor import ReasoningDelta, Signature, ToolCallDelta, Usage
 from payload_processor.testing import BackendReply
@@ -54,6 +55,18 @@ class _Messages:
         assert_typed(body, MessageCreateParams)
 
 
+class _Responses:
+    def read(self, body):
+        results = [_text(item["output"]) for item in body["input"] if item.get("type") == "function_call_output"]
+        return Asked([tool["name"] for tool in body.get("tools", ())], results)
+
+    def write(self, request, text, calls):
+        return _saying(request, [ReasoningDelta(THOUGHT), Signature(SIGNATURE)], text, calls)
+
+    def check(self, body):
+        assert_typed(body, ResponseCreateParams)
+
+
 class _Gemini:
     def read(self, body):
         parts = [part for turn in body["contents"] for part in turn["parts"] if "functionResponse" in part]
@@ -90,6 +103,7 @@ class _Converse:
 _BY_PATH = {
     "/chat/completions": _Chat(),
     "/v1/messages": _Messages(),
+    "/v1/responses": _Responses(),
     "enerateContent": _Gemini(),
     "/converse": _Converse(),
 }
