@@ -89,7 +89,8 @@ def for_keeping(dumped: bytes) -> bytes:
 
 def repeats_a_key(data: bytes, value: Any) -> bool:
     """Whether the JSON `data` holds a member that its parsed `value` lacks. Each takes two quotes with it."""
-    return data.count(b'"') + data.count(b"\\u0022") > dump_json(value).count(b'"')
+    dumped = dump_json(value)
+    return dumped != data and data.count(b'"') + data.count(b"\\u0022") > dumped.count(b'"')
 
 
 def _lost_nothing(data: bytes, canonical: bytes) -> bool:

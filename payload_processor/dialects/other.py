@@ -11,7 +11,7 @@ from payload_processor.api.limits import Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import Rewriter, WireDialect
 from payload_processor.dialects.common.keys import names
-from payload_processor.dialects.common.leftovers import Copies
+from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.named_events import event_of
 from payload_processor.dialects.common.texts import texts_in, token_id_problem
 from payload_processor.dialects.common.usage import read_usage
@@ -70,6 +70,9 @@ class Other(WireDialect):
 
     def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
         return _OpaqueRewriter()
+
+    def leftover_finder(self) -> LeftoverFinder | None:
+        return None
 
     def with_unstreamed(self, edited: dict[str, Any], reply: dict[str, Any], copies: Copies) -> dict[str, Any]:
         return edited

@@ -1,4 +1,7 @@
-"""Seeded properties of every client API: no text gets past a guard, and a guard that finds nothing loses nothing."""
+"""Seeded properties of every client API: no text gets past a guard, and a guard that finds nothing loses nothing.
+
+Set PROPERTY_ROUNDS to try more seeds.
+"""
 
 import json
 import os
@@ -9,6 +12,7 @@ import pytest
 
 from payload_processor.testing import BackendReply, Harness
 from tests.dialects.clients import wire
+from tests.dialects.hooks import upper
 from tests.guards.rich_replies import Author, fields_of, objects_in, readable, shuffled
 from tests.guards.support import APIS, CHAT, COMPLETIONS, EMAIL, MESSAGES, RESPONSES, ask, config, deny, restoring
 
@@ -73,7 +77,7 @@ def test_a_value_in_an_unknown_field_of_any_object_never_reaches_the_client(guar
         # Frames of one shape are many, and must not crowd out the others.
         shapes = {(str(one.get("type")), *one): one for one in objects_in(documents)}
         value = random.choice([PHRASE, EMAIL])
-        name = random.choice(["note", "Content", "detail", "caller", "extra_content", "cache_control"])
+        name = random.choice(["note", "Content", "logprobs", "detail", "caller", "extra_content", "cache_control"])
         nested = random.choice([value, [value], {"a": [{"b": value}]}, {"id": f"see {value}", "type": "x"}])
         random.choice(list(shapes.values()))[name] = nested
         assert_stopped(send(guards, path, on_wire(documents, path, stream, random)), value)
@@ -170,3 +174,36 @@ def test_a_value_in_any_object_of_messages_and_tools_never_reaches_the_backend(g
                 list(objects_in(body))[place][name] = f"see {value}"
                 result = guards.send(shuffled({"model": "m", **body}, random), path=path)
                 assert result.status == 403 if value == PHRASE else EMAIL.encode() not in result.upstream.raw
+
+
+def chat_stream(*deltas):
+    chunks = [{"model": "m", "choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    return wire(*chunks, {"model": "m", "choices": [{"delta": {}, "finish_reason": "stop"}]}) + b"data: [DONE]\n\n"
+
+
+@pytest.mark.parametrize("value", [PHRASE, EMAIL])
+def test_fragments_with_other_frames_between_them_do_not_arrive_whole(guards, value):
+    deltas = [delta for letter in f"a {value} b" for delta in ({"audio": {"transcript": letter}}, {"content": "."})]
+    result = send(guards, CHAT, chat_stream(*deltas))
+    assert value not in readable(result.raw)
+
+
+def test_a_field_that_comes_once_does_not_hold_up_the_stream(guards):
+    raw = chat_stream({"vendor": "a blue"}, {"content": "One. "}, {"content": "Two. "})
+    result = guards.send(ask(CHAT, stream=True), BackendReply(raw), cuts=[raw.index(b"Two")])
+    assert result.pieces[0] == raw[: raw.rindex(b"data:", 0, raw.index(b"Two"))]
+
+
+def test_a_guard_on_trial_reads_unknown_fields_and_changes_no_byte():
+    raw = b": okapi\n\n" + chat_stream({"vendor": "a blue"}, {"vendor": "bird."})
+    with Harness(config(deny(PHRASE, action="log"))) as trial:
+        assert send(trial, CHAT, raw).raw == raw
+        labels = {"plugin": "deny-content", "direction": "response", "rule": "phrases[0]", "action": "log"}
+        assert trial.metric("payload_processor_guard_findings_total", **labels) == 1
+
+
+def test_a_hook_that_is_no_guard_is_not_shown_unknown_fields():
+    with Harness(config(deny(PHRASE), {"type": "tests.dialects.hooks:Scripted", "name": "upper"})) as gateway:
+        gateway.plugin("upper").hook, gateway.plugin("upper").seen = upper, []
+        fields = fields_of(send(gateway, CHAT, chat_stream({"content": "one.", "vendor": "two."})).raw)
+    assert [fields[None, None, "choices", "delta", name] for name in ("content", "vendor")] == [["ONE."], ["two."]]

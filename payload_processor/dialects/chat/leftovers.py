@@ -8,7 +8,7 @@ from payload_processor.dialects.common.leftovers import Leftover, fields_but, fr
 from payload_processor.dialects.common.texts import objects
 
 # `obfuscation` is OpenAI's random padding, and `p` Mistral's.
-_ENVELOPE = names("id object created model system_fingerprint service_tier obfuscation p choices")
+_ENVELOPE = names("id object created model provider system_fingerprint service_tier obfuscation p choices")
 _CHOICE = names("index finish_reason logprobs")
 _Place = tuple[int, str | int]  # a holder's id(), and a key in it
 
@@ -32,7 +32,7 @@ class CompletionsLeftovers:
         for name, value in delta.items():
             if value and (name, type(value)) not in _PLAIN_FIELDS:
                 return name == "tool_calls" and len(delta) == 1 and _is_plain_call(value)
-        return answer == "delta" and not (delta.get("reasoning") and delta.get("reasoning_content"))
+        return answer == "delta" and _reads_reasoning_field(delta)
 
     def in_frame(self, frame: dict[str, Any]) -> Iterator[Leftover]:
         yield from _in_envelope(frame)
@@ -71,6 +71,12 @@ class ChatLeftovers(CompletionsLeftovers):
 _PLAIN_FIELDS = frozenset((name, str) for name in ("content", "role", "reasoning_content", "reasoning"))
 
 
+def _reads_reasoning_field(delta: dict[str, Any]) -> bool:
+    """The normaliser prefers `reasoning_content`, which covers `reasoning` only if that says the same."""
+    first, second = delta.get("reasoning_content"), delta.get("reasoning")
+    return not first or not second or first == second
+
+
 def _is_plain_call(calls: Any) -> bool:
     match calls:
         case [{"index": int(), "function": {"arguments": str()} as function} as call]:
@@ -102,7 +108,7 @@ def _beside_answer(choice: dict[str, Any], name: str, source: str) -> Iterator[L
 def _places_read(delta: dict[str, Any]) -> Iterator[_Place]:
     """Mirrors `ChatNormaliser.on_choice`."""
     yield from ((id(delta), name) for name in ("content", "refusal", "reasoning_content"))
-    if delta.get("reasoning") == (delta.get("reasoning_content") or delta.get("reasoning")):
+    if _reads_reasoning_field(delta):
         yield id(delta), "reasoning"
     for item in objects(delta.get("content")):
         yield from ((id(item), name) for name in ("text", "thinking"))

@@ -117,9 +117,9 @@ class WireDialect(Dialect):
     def rewriter(self, limits: Limits, *, observed: bool, hide_usage: bool, copies: Copies | None = None) -> Rewriter:
         """`observed` promises that no hook edits, so nothing need be held back or kept."""
 
+    @abstractmethod
     def leftover_finder(self) -> LeftoverFinder | None:
         """For one reply. None if no model writes it."""
-        return None
 
     def with_unstreamed(self, edited: dict[str, Any], reply: dict[str, Any], copies: Copies) -> dict[str, Any]:
         """Gives an `edited` reply, assembled after `restream`, what the stream could not carry of the first `reply`."""

@@ -117,7 +117,7 @@ class _Spelled(Text):
 def in_logprobs(holder: Any, text: Any, lane: Hashable = None) -> Iterator[Leftover]:
     """What `holder["logprobs"]` spell beyond `text`: their chosen tokens if these differ, and every alternative."""
     logprobs = holder.get("logprobs") if isinstance(holder, dict) else None
-    if not logprobs or not isinstance(logprobs, dict | list):
+    if not logprobs or not isinstance(logprobs, dict | list | str):
         return
     chosen = chosen_tokens(logprobs)
     if chosen and (spelled := "".join(chosen)) != text:

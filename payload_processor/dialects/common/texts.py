@@ -67,8 +67,8 @@ def _texts_in_object(
                 continue
             if name != "text" and name != "content" and _is_media(name, value, key, item_type):
                 continue
-        elif name == "logprobs":  # they are tokens, and go when their text is edited
-            continue
+        elif name == "logprobs" and str(item_type).startswith(("output_text", "response.")):
+            continue  # tokens of the text beside them, which go when that is edited
         if name == "arguments" or (name == "input" and item_type in _CALL_TYPES):
             if value:
                 yield Text(item, name, role, "arguments", on_edit)

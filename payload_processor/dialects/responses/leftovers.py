@@ -16,6 +16,7 @@ _OUTPUT = names("output output_text")
 _SETTINGS = names("""
     id model previous_response_id tool_choice truncation prompt_cache_key prompt_cache_retention safety_identifier user
 """)
+_INNER_SETTINGS = {"reasoning": names("effort summary mode context"), "text": ["verbosity"], "billing": ["payer"]}
 
 
 class ResponsesLeftovers:
@@ -32,6 +33,7 @@ class ResponsesLeftovers:
         elif name in (*OPENING_EVENTS, *slots.LAST_EVENTS) and isinstance(frame.get("response"), dict):
             yield from fields_but(frame, ("response",))
             yield from self.in_reply(frame["response"])
+            yield from _in_parts([frame])
         elif name.endswith(".delta") or not name.startswith("response."):
             yield from fields_but(frame, ("delta",))
             if name != "response.audio.delta":  # base64
@@ -42,7 +44,10 @@ class ResponsesLeftovers:
 
     def in_reply(self, reply: dict[str, Any]) -> Iterator[Leftover]:
         labels = {name for name in _SETTINGS if isinstance(reply.get(name), str) and is_label(reply[name])}
-        yield from fields_but(reply, _OUTPUT | labels | {"model"})
+        settings = {(id(reply.get(name)), field) for name, fields in _INNER_SETTINGS.items() for field in fields}
+        for text in prose_in(reply, _OUTPUT | labels | {"model"}):
+            if (id(text.holder), text.key) not in settings or not is_label(text.value):
+                yield Leftover(text)
         yield from _in_parts(reply.get("output"))
 
 
