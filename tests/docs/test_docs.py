@@ -7,6 +7,8 @@ import textwrap
 
 import pytest
 
+from payload_processor.config.loader import load_pipeline, read_config
+from payload_processor.pipeline.runtime import Runtime
 from payload_processor.streaming import Limits
 from payload_processor.testing import Harness
 from payload_processor.testing.cases import run_file
@@ -48,6 +50,8 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
             for name, value in runpy.run_path(str(file)).items():
                 if name.startswith("test_"):
                     value()
+        elif text.startswith("# needs the extra `models`"):  # `make test-model` sends requests through these
+            assert load_pipeline(read_config(file), Runtime(offline=True), placeholder_secrets=True).plugins
         elif is_config(language, text):
             with Harness(file, secrets={}) as gateway:
                 assert gateway.send(chat()).outcome.code != "internal_error", text

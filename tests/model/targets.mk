@@ -8,7 +8,7 @@ test-model: $(VENV)/.installed-dev $(WITH_MODELS)/.installed  ## The gateway bef
 	$(BIN)/pytest -q -m model tests/model $(ARGS)
 
 bench-models: $(WITH_MODELS)/.installed  ## Accuracy and cost of the local models; ARGS=--help for options
-	$(WITH_MODELS)/bin/python -m bench.accuracy $(ARGS)
+	OMP_NUM_THREADS=1 $(WITH_MODELS)/bin/python -m bench.accuracy $(ARGS)
 
 # The product with its extra `models`, on top of the PyTorch below.
 $(WITH_MODELS)/.installed: pyproject.toml | $(MODEL_TOOLS)/.installed

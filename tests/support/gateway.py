@@ -53,8 +53,8 @@ class Process:
     def log(self):
         return self.log_file.read_text(errors="replace")
 
-    def wait_for_port(self, port):
-        wait_for(lambda: self.popen.poll() is not None or is_listening(port), f"port {port}")
+    def wait_for_port(self, port, seconds=60):
+        wait_for(lambda: self.popen.poll() is not None or is_listening(port), f"port {port}", seconds)
         assert self.popen.poll() is None, self.log
 
     def stop(self):
@@ -95,6 +95,7 @@ class Gateway:
         edit_envoy=None,
         use_run=False,
         command=COMMAND,
+        start_seconds=60,
     ):
         self.directory = directory
         self.config_file = directory / "config.yaml"
@@ -114,7 +115,7 @@ class Gateway:
         try:
             if not use_run:
                 self._start_envoy(upstream, MODES.get(mode, mode), tls, edit_envoy)
-            (self.envoy or self.processor).wait_for_port(self.port)
+            (self.envoy or self.processor).wait_for_port(self.port, start_seconds)
         except BaseException:
             self.stop()
             raise

@@ -1,16 +1,19 @@
 import re
 from collections.abc import Awaitable, Callable
 from itertools import islice
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self, cast, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
+from payload_plugins.askers import asker_of
 from payload_plugins.guards.actions import Action, Direction
+from payload_plugins.guards.detecting import Detecting
 from payload_plugins.guards.entities import Entity, rules_for
-from payload_plugins.guards.masking import Masker
+from payload_plugins.guards.masking import Masker, Scan
+from payload_plugins.guards.names import NameEntity, Names, ScanWithNames
 from payload_plugins.guards.pacing import Steps, paced
 from payload_plugins.guards.parts import PartFilters
-from payload_plugins.guards.patterns import Patterns, PatternScan, Rule
+from payload_plugins.guards.patterns import Match, Patterns, PatternScan, Rule
 from payload_plugins.guards.placeholders import (
     KNOWN,
     NAME,
@@ -21,6 +24,7 @@ from payload_plugins.guards.placeholders import (
 )
 from payload_plugins.guards.scope import Directions, Guard, Unreadable
 from payload_plugins.guards.syntax import Pattern, check_hold_back, parse
+from payload_plugins.local_models.loading import ModelSource
 from payload_processor import (
     CycleState,
     Delta,
@@ -47,8 +51,12 @@ def _usable_name(name: str) -> str:
 
 
 class RedactPiiParameters(Parameters):
-    entities: list[Entity] = Field(default=list(get_args(Entity)))
-    """The built-in kinds of value to mask."""
+    entities: list[Literal[Entity, NameEntity]] = Field(default=list(get_args(Entity)))
+    """The built-in kinds of value to mask. A model finds `person`, `location` and `organization`, in requests only."""
+    model: ModelSource = "dslim/bert-base-NER"
+    """The model that finds those three: its name on Hugging Face, or its folder. Needs the extra `models`."""
+    detector: str | None = None
+    """The name of a plugin of your own that finds those three, in place of the model."""
     patterns: dict[Annotated[str, AfterValidator(_usable_name)], Pattern] = Field(default_factory=dict)
     """Further kinds: a name for the placeholder, and a regular expression in Python's syntax."""
     directions: Directions = Field(default=["request"])
@@ -63,6 +71,24 @@ class RedactPiiParameters(Parameters):
     """`pass` neither masks nor restores a model's reasoning, so that a provider's signature on it always holds."""
     unreadable: Unreadable = "refuse"
     """What to do with traffic whose text cannot be read, such as token ids or an unknown API."""
+
+    @property
+    def names(self) -> list[str]:
+        return [entity for entity in self.entities if entity in get_args(NameEntity)]
+
+    @model_validator(mode="after")
+    def _names_can_be_found(self) -> Self:
+        if self.names and "response" in self.directions:
+            raise ValueError(
+                f"{self.names[0]} cannot be masked in replies: a model finds a name by the sentence around it, which a "
+                "stream would have to hold back. Use directions: [request], and a second redact-pii for replies"
+            )
+        finders = sorted({"model", "detector"} & self.model_fields_set)
+        if finders and not self.names:
+            raise ValueError(f"{finders[0]} is used only if entities has person, location or organization")
+        if len(finders) > 1:
+            raise ValueError("give either model or detector")
+        return self
 
     @model_validator(mode="after")
     def _can_be_enforced(self) -> Self:
@@ -82,8 +108,11 @@ class RedactPiiParameters(Parameters):
 class RedactPii(Guard):
     """Replaces addresses, phone and card numbers, keys and the like with placeholders, and can put them back.
 
-    This is pattern matching: it finds no names or street addresses, and nothing that is spelled out or encoded.
+    Patterns find these, so nothing that is spelled out or encoded is found. Names need a model, and are masked only
+    if `entities` lists them.
     """
+
+    max_threads = 1  # for the model, so that requests take turns window by window
 
     def __init__(self, parameters: RedactPiiParameters, context: PluginContext) -> None:
         self._action = parameters.action
@@ -93,17 +122,31 @@ class RedactPii(Guard):
         # Of two matches of the same text the earlier rule wins, so a custom pattern can rename a built-in kind.
         rules = [Rule(KNOWN, parse(PLACEHOLDER), only_known=True)] if self._restores else []
         rules += [Rule(name.upper().replace("-", "_"), parse(source)) for name, source in parameters.patterns.items()]
-        rules += [rule for entity in dict.fromkeys(parameters.entities) for rule in rules_for(entity)]
+        patterned = [entity for entity in dict.fromkeys(parameters.entities) if entity not in parameters.names]
+        rules += [rule for entity in patterned for rule in rules_for(cast(Entity, entity))]
         self._patterns = Patterns(rules)
+        self._parameters = parameters
+        self._context = context
+        self._detecting: Detecting | None = None
         self._key = parameters.key
         self._skips_reasoning = parameters.reasoning == "pass"
         self._masked = context.metrics.counter(
             "payload_processor_redactions_total", "Values that redact-pii masked.", ("entity", "direction")
         )
 
+    def link(self) -> None:
+        if self._parameters.detector is not None:
+            self._detecting = Detecting.by_plugin(self._context, self._parameters.detector, self._parameters.names)
+
+    async def start(self) -> None:
+        if self._parameters.names and self._detecting is None:
+            self._detecting = await Detecting.by_model(self._context, self._parameters.model, self._parameters.names)
+
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         self.refuse_unreadable(state, request)
-        return paced(self._mask_request(state, request.texts())) if self.reads_requests else None
+        if self._detecting is not None:
+            return self._mask_with_names(state, request.texts(), Names(self._detecting, asker_of(state)))
+        return paced(self._mask_request(state, request.texts(), {})) if self.reads_requests else None
 
     def process_response_event(
         self, state: CycleState, response: InferenceResponse, event: Event
@@ -115,8 +158,13 @@ class RedactPii(Guard):
             filters = state[self] = self._reply_filters({})
         return filters.process(event)
 
-    def _mask_request(self, state: CycleState, texts: list[Text]) -> Steps[None]:
+    async def _mask_with_names(self, state: CycleState, texts: list[Text], names: Names) -> None:
+        if (rest := paced(self._mask_request(state, texts, await names.find(texts)))) is not None:
+            await rest
+
+    def _mask_request(self, state: CycleState, texts: list[Text], names: dict[Text, list[Match]]) -> Steps[None]:
         mask, originals = self._masking("request"), dict[str, str]()
+        named = {name.value for found in names.values() for name in found}
 
         def replace(name: str, value: str) -> str:
             if name == KNOWN:
@@ -132,8 +180,11 @@ class RedactPii(Guard):
             if text.kind == "reasoning":
                 if self._skips_reasoning:
                     break
-                source = yield from _undo_restoring(source, originals)
-            scan = PatternScan(self._patterns, originals)
+                if not names.get(text):  # whose positions would no longer hold
+                    source = yield from _undo_restoring(source, originals, named)
+            scan: Scan = PatternScan(self._patterns, originals)
+            if found := names.get(text):
+                scan = ScanWithNames(scan, found)
             masker = Masker("arguments" if text.is_json else "content", scan, replace, quotes_numbers=True)
             if (masked := (yield from masker.whole(source))) != original and not self.observes_only:
                 text.value = masked
@@ -155,7 +206,7 @@ class RedactPii(Guard):
             form: Literal["arguments", "content"] = "arguments" if kind is ToolCallDelta else "content"
             return Masker(form, scan, replace, quotes_numbers=self.reads_replies)
 
-        return PartFilters(open_filter)
+        return PartFilters(open_filter, self._patterns.clues)
 
     def _masking(self, direction: Direction) -> Callable[[str, str], str]:
         """Serves one request or reply: takes the action on a value of a kind, and gives what stands in for it."""
@@ -175,11 +226,11 @@ class RedactPii(Guard):
         return mask
 
 
-def _undo_restoring(reasoning: str, originals: dict[str, str]) -> Steps[str]:
+def _undo_restoring(reasoning: str, originals: dict[str, str], names: set[str]) -> Steps[str]:
     """Gives back the text that the provider signed, also where a value now touches a word and fits no pattern."""
     # Longest first, since one value may be part of another.
     for placeholder, value in sorted(islice(originals.items(), MAX_VALUES_SOUGHT), key=lambda item: -len(item[1])):
-        if value in reasoning:
+        if value in reasoning and value not in names:  # a name such as Al is also a part of ordinary words
             pieces = _PLACEHOLDERS.split(reasoning)
             pieces[::2] = [piece.replace(value, placeholder) for piece in pieces[::2]]
             reasoning = "".join(pieces)

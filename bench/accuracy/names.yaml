@@ -1,0 +1,82 @@
+# Made-up prompts, written and labelled by a language model. {p ...} is a person, {l ...} a location, and
+# {o ...} an organisation.
+ordinary English:
+- Write a polite reply to {p Margaret Okafor}, who has asked twice for her refund.
+- Summarise the call between {p Dmitri Volkov} and {p Aisha Rahman} of {o Northwind Traders}.
+- Our patient {p Tomasz Kowalczyk} moved from {l Krakow} to {l Leeds} last spring.
+- Draft an offer letter for {p Priya Venkataraman}, who joins the {l Bangalore} office on Monday.
+- "{p Chen Wei} says that the shipment is stuck in {l Rotterdam}. What should I tell {o Maersk}?"
+- Can you check whether {o Deutsche Bank} has answered {p Sophie Lefevre} yet?
+- I met {p Kwame} at a conference in {l Accra}, and he now works for {o Vodafone}.
+- Please move my meeting with Dr. {p Hannah Goldberg} to Thursday.
+- The lease for the flat in {l Lisbon} is signed by {p Joao Ferreira} and {p Ines Carvalho}.
+- "Dear Mr. {p O'Sullivan}, thank you for your letter to {o Allianz} of 4 March."
+- What is the quickest way from {l Nairobi} to {l Mombasa} for {p Wanjiru} and her son?
+- "{o Brightwater Dental} billed {p Luis Hernandez} twice for one visit."
+- Make this sound warmer. Thanks, {p Emily}, and say hello to {p Raj} for me.
+- "{p Fatima Al-Sayed} left {o Siemens} to start a company in {l Dubai}."
+- The complaint from {p Nguyen Thi Lan} concerns our branch in {l San Jose}, {l California}.
+- Ask {p Bjorn Lindqvist} whether {o Ericsson} will renew.
+- Write a reference for {p Oluwaseun Adeyemi}, who studied at the {o University of Manchester}.
+- My landlord, {p Gerald Finch}, will not return the deposit for the house in {l Bristol}.
+- Compare the bids of {o Halvorsen Logistics} and {o Kestrel Freight} for the {l Hamburg} route.
+- "{p Yuki Tanaka} and {p Mary-Anne Clarke} will share the room in {l Osaka}."
+- Remind {p Will} that {p April} is away until the end of the month.
+- The witness, {p Ahmed bin Khalid}, lives near {l Lake Geneva}.
+- "{p Isabella Rossi} of {o Ferrovie dello Stato} wants the slides before she flies to {l Milan}."
+- Is {o Pfizer} allowed to share the trial data of {p Robert Mwangi} with the {o World Health Organization}?
+- Book a table in {l New Orleans} for {p Jamal}, {p Keisha} and me.
+- Our auditor at {o KPMG}, {p Anneke de Vries}, needs the ledger by Friday.
+- Tell {p Sergei} that the {l Toronto} team has lost the {o Shopify} account.
+- "{p Grace Kim} was born in {l Busan} and grew up in {l New Zealand}."
+- The invoice from {o Oakridge Partners LLP} names {p Daniel Abramowitz} as the contact.
+- How do I tell my manager, {p Siobhan Murphy}, that I am moving to {l Edinburgh}?
+lower case:
+- hey can u write to {p maria lopez} about the late rent
+- "{p john} said {o acme corp} wont pay until june"
+- flights from {l chicago} to {l denver} for {p tyler} and me
+- tell {p priya} im leaving {o google} next week
+- my boss {p steve wilkins} is in {l london} till friday
+- is {o barclays} open in {l manchester} on sunday
+- draft a text to {p ahmed} saying sorry
+- "{p olga petrova} from {l minsk} applied for the job"
+- ask {p ben} if {o stripe} refunded us
+- what should i get {p chloe} for her birthday
+code, logs and tables:
+- '{"customer": "{p Helen Brandt}", "city": "{l Stuttgart}", "employer": "{o Bosch}"}'
+- "2025-03-04 11:02:17 INFO login ok user={p Marcus Webb} region={l Ireland}"
+- "# TODO({p Anita Desai}): remove once {o Twilio} fixes their webhook"
+- "name,city\n{p Paul Meyer},{l Zurich}\n{p Lucia Romano},{l Naples}"
+- "INSERT INTO staff VALUES (7, '{p Noah Fischer}', '{l Vienna}');"
+- "Author: {p Kenji Watanabe}\nDate: Tue Mar 4\n\n    Fix the retry loop"
+- "| {p Sara Nilsson} | {o Volvo} | {l Gothenburg} |"
+- open /home/{p jsmith}/reports/{p john_smith}_review.txt
+- "CUSTOMER: {p WALTER HUGHES}  BRANCH: {l DALLAS}"
+- user = User(first="{p Amara}", last="{p Nwosu}")
+other languages:
+- Bitte schreib {p Jürgen Hoffmann}, dass wir uns in {l München} bei {o BMW} treffen.
+- Peux-tu répondre à {p Amélie Durand}, qui habite à {l Lyon} ?
+- Dile a {p Alejandro Ruiz} que {o Telefónica} cerró la oficina de {l Sevilla}.
+- Scrivi a {p Giulia Bianchi} che il treno per {l Firenze} è in ritardo.
+- Napisz do {p Agnieszki Nowak}, że biuro w {l Gdańsku} jest zamknięte.
+- Напиши {p Ивану Петрову}, что встреча будет в {l Казани}.
+- 请告诉{p 王小明}，我们下周在{l 上海}见面。
+- "{p 佐藤}さんは{l 京都}の{o 任天堂}で働いています。"
+- أرسل رسالة إلى {p محمد علي} في {l القاهرة}.
+- "{p Mehmet Yılmaz} yarın {l İzmir} ofisine gelecek."
+no names:
+- Explain how a hash table handles collisions.
+- What is the best way to cook brown rice?
+- Rewrite this paragraph so that it is shorter and friendlier.
+- My Python script fails with a KeyError when the list is empty.
+- How do I set up a Kubernetes Deployment with three replicas?
+- Convert this JSON to YAML, and keep the comments.
+- You are a helpful assistant. Answer in plain English.
+- Use the Bash tool to run the tests, then Read the failing file.
+- Is it safe to take ibuprofen with coffee?
+- Why does React render my component twice in development?
+- May I deduct a home office in March if I started in January?
+- Write a SQL query that counts orders by month.
+- The Dockerfile builds on Linux but not on Windows.
+- Give me five ideas for a rainy weekend with small children.
+- What does the Pythagorean theorem say?
