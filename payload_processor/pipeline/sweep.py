@@ -4,6 +4,7 @@ A frame is never cut up here. If a guard holds back the end of a fragment, the f
 the bytes that came unless something matched.
 """
 
+import asyncio
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from payload_processor.pipeline.plugin import HookMisuse, Step
 from payload_processor.pipeline.served import ServedResponse
 
 _FIRST_PART = -(1 << 40)  # below the parts of any normaliser's side texts
+_TEXTS_PER_TURN = 64  # then other requests get the event loop
 _MAX_REMEMBERED_CHARS = 1 << 18
 _REMEMBERING_CHARS = 64  # what an entry costs beside its text
 
@@ -158,6 +160,8 @@ class Sweep:
         result = self._results.get(key)
         if result is None:
             self._part -= 1
+            if self._part % _TEXTS_PER_TURN == 0:
+                await asyncio.sleep(0)
             result = await self._show([kind(value, self._part), PartEnded(kind, self._part)], self._part)
             if self._remembered > _MAX_REMEMBERED_CHARS:
                 self._results, self._remembered = {}, 0

@@ -143,3 +143,13 @@ def test_a_cap_covers_the_limit_that_llama_cpp_prefers(gateway, backend, path):
     backend.script = BackendReply.saying("Hi", stream=False, path=path)
     gateway.http.post(path, json=ask(path, n_predict=5000))
     assert backend.last.body["n_predict"] == 100
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_reply_with_very_many_unknown_strings_is_read_to_its_end(answer, streamed):
+    beside = {"results": [*(f"result {number}" for number in range(300)), EMAIL]}
+    message = {"content": "Done"}
+    text = answer(
+        stream({"delta": message, "beside": beside}) if streamed else reply(message=message, beside=beside)
+    ).text
+    assert '"result 299","<EMAIL>"]' in text

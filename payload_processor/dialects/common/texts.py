@@ -18,6 +18,7 @@ _OPAQUE = _MEDIA | frozenset(
     {"file_data", "file_url", "partial_image_b64", "obfuscation", "fingerprint"}
     | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout"}
 )
+_NOT_TEXT = frozenset({int, float, bool, type(None)})
 _IMAGE_DETAILS = ("auto", "low", "high", "original")
 _IMAGE_FIELDS = ("result", "action", "background", "output_format", "quality", "size")
 _LABEL = re.compile(r"[\w.:/+=|~-]*+", re.ASCII)
@@ -48,8 +49,9 @@ def texts_in(
         if value:
             yield Text(holder, key, role, kind, on_edit)
     elif isinstance(value, list):
-        for position in range(len(value)):
-            yield from texts_in(value, position, role, kind, on_edit)
+        if not _NOT_TEXT.issuperset(map(type, value)):  # a list of numbers can be very long
+            for position in range(len(value)):
+                yield from texts_in(value, position, role, kind, on_edit)
     elif isinstance(value, dict):
         yield from _texts_in_object(value, key, role, kind, on_edit)
 
