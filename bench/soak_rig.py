@@ -56,6 +56,7 @@ class Scenario:
     envoys: int = 1
     mode: str = "shipped"
     unix_sockets: bool = False
+    config: Callable[[Lab], dict[str, Any]] = lambda lab: config_of_all(lab.backend_url, 0)
     overloads: bool = False  # so a refusal is no fault
 
 
@@ -76,7 +77,7 @@ class Rig:
         flags = [f"--transport={transport}", f"--workers={scenario.workers}"]
         if scenario.unix_sockets:
             flags.append(f"--unix-socket={lab.directory / 'ext_proc.sock'}")
-        self.replicas = [Product(lab, config_of_all(lab.backend_url, 0), flags) for _ in range(scenario.replicas)]
+        self.replicas = [Product(lab, scenario.config(lab), flags) for _ in range(scenario.replicas)]
         config, *others = (replica.envoy_config(scenario.mode) for replica in self.replicas)
         for other in others:
             processor_endpoints(config).extend(processor_endpoints(other))

@@ -22,6 +22,7 @@ _LINGER_SECONDS = 0.25
 async def deliver_another(exchange: Exchange, contest: Contest, outlet: Outlet) -> None:
     """Raises `Reject` or `Answer` when the client should get that instead."""
     while await contest.advance():
+        exchange.request.let_go(was_copied=contest.body is not None)  # encoding has parsed it again
         if winner := await _attempt(exchange, contest):
             incoming, first_bytes, ended = winner
             with closing(incoming):

@@ -7,6 +7,7 @@ from time import time
 
 import pytest
 
+from payload_plugins.translate.routing.rests import Rests
 from payload_processor.testing import BackendReply
 from tests.fallback.rig import OPENING, answers, ask, config, error, group, tried
 from tests.translate.backends import chunk, sse
@@ -135,6 +136,22 @@ def test_a_clients_own_key_rests_nobody(harness, clock, reply):
         result = gateway.send(ask(), {"a": reply, "claude": answers}, headers={"authorization": "Bearer mine"})
     assert result.attempts[0].backend == "a"
     assert result.error == ("Wrong key." if reply.status == 401 else None)
+
+
+def test_a_client_that_sends_no_key_of_its_own_rests_nobody(harness, clock):
+    gateway = harness(config(forwardCredentials=True, apiKey=None))
+    assert {gateway.send(ask(), error(401, "No key.")).error for _ in range(4)} == {"No key."}
+    assert first_backend(gateway) == "a"
+
+
+def test_one_request_probes_at_a_time(clock):
+    rests = Rests(first_rest=5)
+    rests.failed("a", is_probe=False, at_once=True)
+    clock.now += 6
+    assert (rests.wait("a"), rests.begin("a")) == (0, True)
+    assert rests.wait("a") > 0
+    rests.recovered("a")
+    assert (rests.wait("a"), rests.begin("a")) == (0, False)
 
 
 def test_a_probe_whose_client_leaves_lets_the_next_request_probe(harness, clock):

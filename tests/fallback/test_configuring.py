@@ -1,12 +1,16 @@
 """A group's parameters, what `check` says of them, offline cases, and failures where there is no group."""
 
 import logging
+from functools import partial
 
 import pytest
 import yaml
 
 from payload_processor.cli import main
 from payload_processor.config.document import ConfigError
+from payload_processor.extproc import ext_proc_pb2 as pb
+from payload_processor.extproc.modes import Modes
+from payload_processor.extproc.session import Processor
 from payload_processor.testing import BackendReply
 from tests.fallback.rig import CHAT, MESSAGES, answers, ask, config, error, group, server, tried
 from tests.translate.backends import translate
@@ -103,3 +107,11 @@ def test_without_groups_a_failure_is_named_logged_and_counted(harness, caplog, p
 def test_without_groups_envoy_is_told_nothing_new(harness):
     result = harness(translate(server("a", models="m"))).send(ask(), answers)
     assert (set(result.headers), result.metadata) == ({":status", "content-type"}, {})
+
+
+@pytest.mark.parametrize("mode", [pb.BUFFERED, pb.STREAMED])
+def test_a_mode_that_cannot_replace_a_reply_is_refused(harness, caplog, monkeypatch, mode):
+    monkeypatch.setattr("payload_processor.testing.harness.Processor", partial(Processor, assumed=Modes(response=mode)))
+    result = harness(config()).send(ask(), answers)
+    assert (result.status, result.body["error"]["code"], result.upstream) == (500, "envoy_mode", None)
+    assert "a group cannot replace a reply" in caplog.text

@@ -42,6 +42,8 @@ FAILURES = [
     (error(200), "server_error"),
     (BackendReply(": waiting\n\n"), "broken"),
     (BackendReply(), "broken"),
+    (BackendReply(status=304), "broken"),
+    (BackendReply(status=307, headers={"location": "/elsewhere"}), "server_error"),
     (OVERFLOW, "context_overflow"),
 ]
 
@@ -153,7 +155,7 @@ def test_a_backend_that_cannot_take_the_request_is_skipped(harness):
             "b",
             "Soon.",
         ),
-        ((OVERFLOW, error(503), UNREACHABLE), 400, "a", "maximum context length"),
+        ((OVERFLOW, error(503), error(404)), 400, "a", "maximum context length"),
         ((error(401), UNREACHABLE, SILENT), 504, "c", '"c" did not answer in time'),
         ((error(401), error(401), error(401)), 401, "a", "the gateway's key, not yours"),
     ],
@@ -206,6 +208,14 @@ def test_each_attempt_has_its_own_key_and_the_request_as_the_hooks_left_it(harne
         assert ('of-a"' in sent, "top_p" in request.body) == (name == "a", name == "a")
     assert result.upstream.body == ask(temperature=0.5)
     assert "anthropic-version" not in result.upstream.headers
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_cost_is_that_of_the_model_that_answered(harness, first, stream):
+    prices = {"m": {"inputPerMillion": 1e6}, "claude-haiku-4-5": {"inputPerMillion": 3e6}}
+    gateway = harness(config(group(**first), before=[{"type": "token-usage", "parameters": {"prices": prices}}]))
+    assert gateway.send(ask(stream=stream), answers).metadata["cost"] == 7
+    assert gateway.send(ask(stream=stream), {"a": error(503), "claude": answers}).metadata["cost"] == 21
 
 
 class Recorder:

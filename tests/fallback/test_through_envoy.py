@@ -1,6 +1,7 @@
 """Groups behind a real Envoy, on both transports, in the shipped mode and in full duplex."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -131,8 +132,9 @@ def test_so_does_its_error_for_a_connection_that_breaks_after_the_headers(gatewa
 def test_envoys_idle_timeout_names_the_backend_and_is_not_retried(start_gateway, outages):
     gateway = start_gateway(outages.config, edit_envoy=lambda c: connection_manager(c).update(stream_idle_timeout="2s"))
     outages.first.script = Script(silent=True)
-    for name in ("plain", model("envoy", "silent")):
-        reply = gateway.http.post(CHAT, json=ask(model=name))
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda name: gateway.http.post(CHAT, json=ask(model=name)), ["plain", "envoy.silent"]))
+    for reply in replies:
         assert (reply.status_code, outages.second.requests) == (504, [])
         assert '"a" did not answer' in reply.json()["error"]["message"]
 
@@ -161,10 +163,3 @@ def test_an_envoy_that_does_not_say_who_answered_still_falls_back_safely(start_g
         assert gateway.http.post(CHAT, json=body, headers={"x-refuse": "1"}).status_code == 429
         assert gateway.http.post(CHAT, json=body).status_code == 200
     assert len(outages.second.requests) == 3
-
-
-@pytest.mark.parametrize("transport", ["direct"], indirect=True)
-def test_a_mode_that_cannot_replace_a_reply_is_refused(start_gateway, outages):
-    gateway = start_gateway(outages.config, mode="streamed")
-    assert gateway.http.post(CHAT, json=ask(model=model("envoy", "500"))).json()["error"]["code"] == "envoy_mode"
-    wait_for(lambda: "response_body_mode is STREAMED" in gateway.log)

@@ -104,8 +104,8 @@ class Backend:
         kind = CountTranslation if api in COUNTED_API else BackendTranslation
         translation = kind(self.provider, request, api, model, neutral, headers, raw, report)
         translation.client_names = neutral.client_names if isinstance(neutral, ChatRequest) else mended.client_names
+        translation.has_clients_key = bool(client_key or (self.config.forward_credentials and not self.config.api_key))
         if client_key:
-            translation.has_clients_key = True
             self.provider.put_key(headers, client_key)
             return translation
         sent = request.raw if raw is None else raw

@@ -65,7 +65,7 @@ class _Transcoder:
 class BackendTranslation:
     """Serves one request. `neutral` is None if the backend speaks the client's API."""
 
-    has_clients_key = False  # the client's own key was forwarded
+    has_clients_key = False  # the key is the client's own, or was for the client to give
     client_names: Mapping[str, str] = {}  # of the tools that were renamed for the backend
     error: Reject | None = None  # what `decode_body` found in place of a reply
 

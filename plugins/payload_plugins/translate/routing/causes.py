@@ -15,8 +15,8 @@ from payload_processor.streaming import StreamError, Violation
 class Cause(StrEnum):
     """From the most useful to a client to the least, which decides the error that it gets when all attempts fail."""
 
-    BAD_REQUEST = "bad_request"
     CONTEXT_OVERFLOW = "context_overflow"
+    BAD_REQUEST = "bad_request"
     RATE_LIMITED = "rate_limited"
     SERVER_ERROR = "server_error"
     BROKEN = "broken"

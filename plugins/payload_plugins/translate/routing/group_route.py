@@ -111,6 +111,8 @@ class GroupRoute(BackendRoute):
                 encoded = candidate.backend.encode(self._api, request, candidate.model)
                 translation = await _authorized(candidate, encoded) if inspect.isawaitable(encoded) else encoded
             except Reject as refusal:
+                if refusal.code == "gateway_overloaded":  # parsing the request again did not fit
+                    raise
                 refusals.append(refusal)
                 self._tally.skipped(candidate.backend.name, "no_credentials" if refusal.status >= 500 else "unsuitable")
                 continue

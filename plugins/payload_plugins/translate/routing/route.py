@@ -98,6 +98,9 @@ class BackendRoute:
     def decode_error(self, response: InferenceResponse, origin: str, details: str) -> None:
         if origin == "backend":
             self.decode_body(response)
+            if self.contested and self._failure is None and not response.ok:  # a 304, which no model's request earns
+                write_error(unusable := StreamError.protocol(f"its status is {response.status}"), response)
+                self._note(unusable, response)
         elif origin == "filter":
             self._translation.decode_body(response)
             self._note_refusal(self._translation.error or StreamError.protocol("it is no error"), response)
