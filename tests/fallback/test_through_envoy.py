@@ -156,6 +156,7 @@ def test_an_envoy_that_does_not_say_who_answered_still_falls_back_safely(start_g
     def as_released(envoy_config):
         refuse_after_us(envoy_config)
         del ext_proc_filter(envoy_config)["response_attributes"]
+        connection_manager(envoy_config)["http_filters"][-1]["typed_config"]["suppress_envoy_headers"] = False
 
     gateway = start_gateway(outages.config, edit_envoy=as_released)
     for failure in ("envoy.refused", "envoy.429", "own.429"):

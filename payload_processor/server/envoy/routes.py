@@ -30,6 +30,7 @@ def routing(backends: Sequence[Upstream], upstream: str, options: EnvoyOptions) 
     # A key must reach only its own backend: one route each, and a refusal for any other name.
     for backend in backends:
         lead(_header_is(BACKEND_HEADER, backend.name), f"backend.{backend.name}", backend.url)
+        routes[-1]["name"] = backend.name
         routes[-1]["request_headers_to_remove"] = sorted({BACKEND_HEADER, *backend.withheld, *identities})
     routes.append(_dead_end({"prefix": "/", "headers": [{"name": BACKEND_HEADER, "present_match": True}]}))
     refusals = [_refusal(502, f"No route leads to the backend in {BACKEND_HEADER}.", names_backend=True)]
@@ -96,13 +97,13 @@ def _broken_reply() -> Json:
     """
     expression = {
         "@type": EXTENSIONS + "access_loggers.filters.cel.v3.ExpressionFilter",
-        "expression": "response.code_details.startsWith('upstream_reset_after_response_started')",
+        "expression": "response.code_details.startsWith('upstream_reset_after_response_started')"
+        " && xds.cluster_name.startsWith('backend.')",
     }
     is_broken = {"extension_filter": {"name": "envoy.access_loggers.extension_filters.cel", "typed_config": expression}}
-    names_backend = {"header_filter": {"header": {"name": BACKEND_HEADER, "present_match": True}}}
-    message = f'The backend "%REQ({BACKEND_HEADER})%" dropped the connection before its reply was complete.'
+    message = 'The backend "%ROUTE_NAME%" dropped the connection before its reply was complete.'
     error = {"message": message, "type": "api_error", "code": "backend_unreachable"}
     return {
-        "filter": {"and_filter": {"filters": [names_backend, is_broken]}},
+        "filter": is_broken,
         "body_format_override": {"json_format": {"type": "error", "error": error}},
     }
