@@ -23,6 +23,9 @@ from payload_processor.pipeline.overload import Overloaded
 
 _T = TypeVar("_T")
 SLICE_SECONDS = 0.005
+# When the rest of a turn is long, as on a throttled node, the slice grows with it, or new requests would starve.
+_SLICE_PER_OTHER_SECOND = 0.5
+_LONGEST_SLICE_SECONDS = 0.1
 SIZE_CLASSES = (32 * 1024, 512 * 1024, 4 * 1024 * 1024)
 _SHED_EVERY_SECONDS = 0.1
 # Requests that wait inside a transport cannot be seen or refused. So after this much work, hooks stand back until
@@ -50,6 +53,7 @@ class Admission:
         self._backlogs = [Backlog(self._limit) for _ in range(len(SIZE_CLASSES) + 1)]
         self._numbers = count()
         self._dispatcher: asyncio.Task[None] | None = None  # there from a spent slice until nobody waits
+        self._slice = SLICE_SECONDS
         self._spent = 0.0  # of this slice
         self._steps = 0  # taken in this slice
         self._taking_in = False
@@ -136,7 +140,7 @@ class Admission:
                 with suppress(ValueError):  # it had been called already
                     backlog.remove(ticket)
                 raise
-            if self._spent < SLICE_SECONDS:  # or those called with it have used the slice up
+            if self._spent < self._slice:  # or those called with it have used the slice up
                 break
         return True
 
@@ -162,14 +166,22 @@ class Admission:
                         _call(backlog.shed(now), has_turn=False)
                 for backlog, batch in batches.items():
                     if backlog.tickets:
-                        await self._begin_slice()
-                        _call(backlog.take(batch), has_turn=True)
-                        await asyncio.sleep(0)  # those called run just before we do again
-                        batches[backlog] = max(1, self._steps * (2 if self._spent < SLICE_SECONDS else 1))
+                        batches[backlog] = await self._give_slice(backlog, batch)
         finally:
-            self._dispatcher = None
+            self._dispatcher, self._slice = None, SLICE_SECONDS
             for backlog in batches:
                 backlog.forget()
+
+    async def _give_slice(self, backlog: Backlog, batch: int) -> int:
+        """Calls `batch` tickets, and gives how many to call next time."""
+        await self._begin_slice()
+        began = self._clock()
+        _call(backlog.take(batch), has_turn=True)
+        await asyncio.sleep(0)  # those called run just before we do again
+        was_filled, others = self._spent >= self._slice, self._clock() - began - self._spent
+        self._slice = min(max(SLICE_SECONDS, others * _SLICE_PER_OTHER_SECOND), _LONGEST_SLICE_SECONDS)
+        # Halved at most, since one step that the system interrupted can fill a slice.
+        return max(1, self._steps, batch // 2) if was_filled else max(1, 2 * self._steps)
 
     async def _begin_slice(self) -> None:
         self._since_intake += self._spent

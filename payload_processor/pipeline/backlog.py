@@ -5,7 +5,6 @@ from bisect import insort
 from collections import deque
 from dataclasses import dataclass
 from operator import attrgetter
-from statistics import median_low
 
 # What a request costs whatever its size, as so many bytes of body.
 _BASE_WEIGHT = 4096
@@ -76,8 +75,8 @@ class Backlog:
 
     def shed(self, now: float) -> list[Ticket]:
         """Takes out those whose turn would come too late."""
-        if len(self._paces) > 1:  # the median, so that one slow request condemns nobody
-            self._pace = median_low(self._paces)
+        if len(self._paces) > 1:  # the lower quartile, so that requests which were slow by chance condemn nobody
+            self._pace = sorted(self._paces)[len(self._paces) // 4]
         if not self._late(now, self._limit):
             return []
         late = self._late(now, self._limit * _MARGIN)

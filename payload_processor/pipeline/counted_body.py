@@ -1,5 +1,6 @@
 """A request's body whose parsed form is counted before it is made, and dropped once the request has left."""
 
+import gc
 from contextlib import suppress
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from payload_processor.pipeline.memory import MemoryAccount
 
 # Parsed, such a body takes about as much as the rest of what an open request holds.
 UNCOUNTED_BYTES = 4096
+_LARGE_BYTES = 1024 * 1024
 
 
 class CountedBody(RequestBody):
@@ -41,6 +43,8 @@ class CountedBody(RequestBody):
             except Fault:
                 return  # only the fields can hold what a plugin put there
         self.parsed, self._snapshot, self._was_checked, self.gist = None, b"", True, gist
+        if self._edited and len(self._raw) > _LARGE_BYTES:
+            self._raw = memoryview(self._raw).tobytes()  # orjson leaves up to 25 times as much reserved behind it
         if self._footprint:
             growth = max(0, len(self._raw) - self._account.held)
             self._lasting_bytes = growth + (self._footprint.parsed if was_copied else 0)
@@ -88,6 +92,15 @@ class CountedBody(RequestBody):
         return fields
 
     def _parse_json(self, raw: bytes) -> Parsed:
+        if len(raw) <= _LARGE_BYTES or not gc.isenabled():
+            return self._parse_counted(raw)
+        gc.disable()  # JSON has no cycles, and looking for them takes most of the time of parsing many small objects
+        try:
+            return self._parse_counted(raw)
+        finally:
+            gc.enable()
+
+    def _parse_counted(self, raw: bytes) -> Parsed:
         if self._was_checked:
             fields = load_json(raw)
             return fields, for_keeping(dump_json(fields)), dump_json

@@ -83,6 +83,15 @@ async def test_a_small_request_does_not_wait_for_large_ones():
     assert not worker.refused
 
 
+async def test_new_requests_get_a_share_however_long_the_rest_of_a_turn_takes():
+    worker = Worker()
+    burst = asyncio.gather(*(worker.ask(number, 0.002) for number in range(300)))
+    while not burst.done():
+        await asyncio.sleep(0)
+        worker.now += 0.1
+    assert not worker.refused
+
+
 async def test_one_slow_request_condemns_nobody():
     worker = Worker()
     await asyncio.gather(*(worker.ask(number, 1 if number == 2 else 0.006) for number in range(300)))
