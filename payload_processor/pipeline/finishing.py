@@ -1,7 +1,7 @@
 """Calling `on_finish` and `remember_reply`, which can no longer affect the request, and may outlive it."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Coroutine, Sequence
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
@@ -42,27 +42,31 @@ def notify(exchange: Finished, step: Step, outcome: Outcome | RecordedReply) -> 
         exchange.hooks.failed(step, error)
         return
     if result is not None and isawaitable(result):
-        # In a task of its own, since the request's may be the thing that was cancelled.
-        exchange.pipeline.acquire()
-        task = asyncio.get_running_loop().create_task(_await_observer(exchange, step, result))
-        _background.add(task)
-        task.add_done_callback(_background.discard)
+        _in_background(exchange, _await_observer(exchange, step, result))
 
 
 def remember(exchange: Finished, steps: Sequence[Step], recording: Recording, *, saw_end: bool) -> None:
     """Checking the reply takes time, so it waits until the last piece has been handed to Envoy."""
 
-    def check_and_notify() -> None:
+    async def check_and_notify() -> None:
         try:
-            if reply := recording.whole_reply(exchange.dialect, exchange.runtime.whole_reply_limits, saw_end=saw_end):
+            limits = exchange.runtime.whole_reply_limits
+            if reply := await recording.whole_reply(exchange.dialect, limits, saw_end=saw_end):
                 for step in steps:
                     notify(exchange, step, reply)
         finally:
             exchange.pipeline.release()
 
     if recording.has_data:
-        exchange.pipeline.acquire()
-        asyncio.get_running_loop().call_soon(check_and_notify)
+        _in_background(exchange, check_and_notify())
+
+
+def _in_background(exchange: Finished, work: Coroutine[Any, Any, None]) -> None:
+    """In a task of its own, since the request's may be the thing that was cancelled. `work` releases the pipeline."""
+    exchange.pipeline.acquire()
+    task = asyncio.get_running_loop().create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)
 
 
 async def _await_observer(exchange: Finished, step: Step, pending: Awaitable[Any]) -> None:

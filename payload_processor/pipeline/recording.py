@@ -1,5 +1,6 @@
 """Keeping a copy of a reply while it passes, and judging afterwards whether it was whole."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
@@ -15,6 +16,8 @@ from payload_processor.api.translation import FrameSource
 from payload_processor.decoding.framing import SseDecoder
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.pipeline.memory import MemoryAccount
+
+_FRAMES_PER_TURN = 1000  # a few milliseconds, after which other streams get a turn
 
 
 class Recording:
@@ -84,11 +87,11 @@ class Recording:
     def has_data(self) -> bool:
         return bool(self._data)
 
-    def whole_reply(self, dialect: WireDialect, limits: Limits, *, saw_end: bool) -> RecordedReply | None:
+    async def whole_reply(self, dialect: WireDialect, limits: Limits, *, saw_end: bool) -> RecordedReply | None:
         """`saw_end` is false if the client left first, as many do once they have read a stream's end marker."""
         response = InferenceResponse(self._headers, dialect, bytes(self._data or b""), limits)
         try:
-            if len(response.raw) > self._max_bytes or not _is_whole(response, dialect, limits, saw_end):
+            if len(response.raw) > self._max_bytes or not await _is_whole(response, dialect, limits, saw_end):
                 return None
         except Reject:
             return None
@@ -119,7 +122,7 @@ class _RecordedSource:
         self.completed = self._source.completed
 
 
-def _is_whole(response: InferenceResponse, dialect: WireDialect, limits: Limits, saw_end: bool) -> bool:
+async def _is_whole(response: InferenceResponse, dialect: WireDialect, limits: Limits, saw_end: bool) -> bool:
     """Raises `Reject` for a reply that is broken, or that reports an error although its status is 200."""
     normaliser = dialect.normaliser("unknown", limits)
     frames: Iterable[Frame]
@@ -133,8 +136,10 @@ def _is_whole(response: InferenceResponse, dialect: WireDialect, limits: Limits,
     else:
         return False
     last: list[Event] = []
-    for frame in frames:
+    for count, frame in enumerate(frames, 1):
         last = normaliser.read(frame) or last
+        if not count % _FRAMES_PER_TURN:
+            await asyncio.sleep(0)
     if saw_end:
         last = normaliser.end() or last
     if not (last and isinstance(ending := last[-1], Completed)):
