@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from payload_processor.testing import BackendReply
-from tests.support import ROOT, chat, wait_for
+from tests.support import chat, wait_for
 from tests.support.backend import HANG, Backend, Script
 
 CHAT = "/v1/chat/completions"
+EXAMPLE = "examples.retrieval-and-audit"
 REPLY = BackendReply.saying("At ", "nine.")
 
 
@@ -25,17 +26,14 @@ def gateway(start_module_gateway, services):
     plugins = [
         {"type": "tests.pipeline.unruly:Slow"},
         {
-            "type": "retrieval:Retrieval",
+            "type": f"{EXAMPLE}.retrieval:Retrieval",
             "parameters": {"url": f"{services.url}/search"},
             "onError": "skip",
             "timeout": 1,
         },
-        {"type": "audit:Audit", "parameters": {"url": f"{services.url}/records"}},
+        {"type": f"{EXAMPLE}.audit:Audit", "parameters": {"url": f"{services.url}/records"}},
     ]
-    env = {"PYTHONPATH": f"{ROOT}:{ROOT}/examples/retrieval-and-audit"}
-    return start_module_gateway(
-        {"plugins": plugins}, env=env, flags=["--max-blocking-threads=2", "--max-blocking-queue=1"]
-    )
+    return start_module_gateway({"plugins": plugins}, flags=["--max-blocking-threads=2", "--max-blocking-queue=1"])
 
 
 @pytest.fixture(autouse=True)
