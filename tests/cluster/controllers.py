@@ -80,6 +80,10 @@ def istio(manifest, port, users_url):
             case "HTTP_FILTER", "INSERT_BEFORE":
                 anchor = entry["match"]["listener"]["filterChain"]["filter"]["subFilter"]["name"]
                 gateway.filters.insert([found["name"] for found in gateway.filters].index(anchor), value)
+            case "HTTP_FILTER", "MERGE":
+                position = [found["name"] for found in gateway.filters].index(value["name"])
+                merged = gateway.filters[position]["typed_config"] | value["typed_config"]
+                gateway.filters[position] = {**value, "typed_config": merged}
             case "HTTP_ROUTE", "INSERT_FIRST":
                 gateway.host["routes"].insert(0, value)
             case "VIRTUAL_HOST", "MERGE":
@@ -138,6 +142,7 @@ def envoy_gateway(manifest, port, users_url, moved):
             route["route"] = {"cluster": "users"}
         elif references := rule.get("backendRefs"):
             route["route"] = {"cluster": references[0]["name"]}
+            route["request_headers_to_remove"] = rule["filters"][0]["requestHeaderModifier"]["remove"]
             gateway.clusters.append(_cluster(references[0]["name"], *addresses(references[0])))
         elif filters := rule.get("filters"):
             given = manifest.one("HTTPRouteFilter", filters[0]["extensionRef"]["name"])["spec"]["directResponse"]

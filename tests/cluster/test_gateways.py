@@ -84,6 +84,7 @@ def test_a_key_goes_to_its_backend_and_not_along_the_users_route(gateway, backen
     gateway.provider.script = BackendReply.saying("hello")
     assert "HELLO" in gateway.post(chat(model="gpt-5", stream=True)).text
     assert gateway.provider.last.headers["authorization"] == "Bearer provider-key"
+    assert not [name for name in gateway.provider.last.headers if name.startswith(("x-gateway", "x-envoy"))]
     assert not backend.requests
 
 

@@ -12,6 +12,7 @@ from tests.cluster.chart import CHART, on_loopback, translate, values
 from tests.cluster.control_plane import run
 from tests.cluster.pod import Pod
 from tests.fallback.rig import error, group, server
+from tests.keys.configs import bearer, keys
 from tests.support import chat, free_port, require_program, wait_for
 from tests.support.backend import Script
 from tests.support.gateway import Process
@@ -46,8 +47,8 @@ def pod(crds, new_release, module_backend):
     servers = [server(name, kind, url=module_backend.url, apiKey=None) for name, kind in BACKENDS.items()]
     backends = translate(*servers)
     backends["parameters"]["groups"] = [group("unsuitable", ["refusing", "answering"], models="grouped")]
-    release.install(values("sidecar", on_loopback(), given, plugins=[usage, {"type": "crash:Crash"}, backends]))
-    with Pod(release) as running, httpx.Client(timeout=60, trust_env=False) as http:
+    release.install(values("sidecar", on_loopback(), given, plugins=[keys(), usage, {"type": "crash:Crash"}, backends]))
+    with Pod(release) as running, httpx.Client(headers=bearer(), timeout=60, trust_env=False) as http:
         stream = BackendReply.saying("hello there")
         for model, script in [("m", stream), ("crash", stream), ("m", Script(chunks=[stream.raw[:-40]]))]:
             module_backend.script = script

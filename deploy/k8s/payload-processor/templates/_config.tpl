@@ -82,17 +82,25 @@ plugins:
 {{- end }}
 {{- end }}
 
+{{/* Headers that a provider may need, whatever a plugin reads from them. */}}
+{{- define "payload-processor.headersOfApis" -}}
+^(:|((proxy-)?authorization|cookie|(x-)?api-key|host|user-agent|x-request-id)$|accept|(content|anthropic|openai|x-amz|x-goog|x-hf)-)
+{{- end }}
+
 {{/*
 What the chart must know about the config, as JSON.
 backends: the name and address of each `translate` backend.
 groups: a model has several backends.
 needs: the names of the plugins that need `all` of a response, its `headers`, or `none` of it.
 spends: a plugin adds a credential or charges a budget, so only authenticated requests may reach it.
+checksKeys: client-keys admits only known clients.
+countAlone: the names of the plugins that may count a budget in their own pod's memory.
+withheld: the request headers that providers must not get, as `envoy-config` works them out.
 */}}
 {{- define "payload-processor.configFacts" -}}
 {{- $config := include "payload-processor.customConfig" . | default (include "payload-processor.defaultConfig" .) | fromYaml }}
 {{- with $config.Error }}{{ fail (print "payloadProcessor.customConfig is not a YAML map: " .) }}{{ end }}
-{{- $facts := dict "backends" list "groups" false "needs" dict "spends" false "watchesConfigMaps" false }}
+{{- $facts := dict "backends" list "groups" false "needs" dict "spends" false "checksKeys" false "countAlone" list "withheld" (list "x-gateway-backend") "watchesConfigMaps" false }}
 {{- $custom := .Values.payloadProcessor.customPlugins }}
 {{- $seen := dict }}
 {{- range $config.plugins }}
@@ -118,6 +126,20 @@ spends: a plugin adds a credential or charges a budget, so only authenticated re
   {{- $sendsSecret := and (or (eq $type "set-headers") (contains ":" $type) $custom.images) (regexMatch `\{"(env|file)":` (toJson .)) }}
   {{- if or $facts.backends $sendsSecret (regexMatch "^(token-budget|client-keys)$|:(TokenBudget|ClientKeys)$" $type) }}
     {{- $_ := set $facts "spends" true }}
+  {{- end }}
+  {{- $given := $plugin.parameters | default dict }}
+  {{- $checksKeys := regexMatch "^client-keys$|:ClientKeys$" $type }}
+  {{- if $checksKeys }}{{ $_ := set $facts "checksKeys" true }}{{ end }}
+  {{- $hasBudget := or (regexMatch "^token-budget$|:TokenBudget$" $type) (and $checksKeys (or $given.clientsFile (regexMatch `"budgets":\[?\{` (toJson $given)))) }}
+  {{- if and $hasBudget (not $given.redis) }}
+    {{- $_ := set $facts "countAlone" (append $facts.countAlone ($plugin.name | default $type)) }}
+  {{- end }}
+  {{- if or $checksKeys (regexMatch "^token-(budget|usage)$|:Token(Budget|Usage)$" $type) }}
+    {{- range concat (list $given.identityHeader $given.keyHeader) ($given.recordHeaders | default list) | compact }}
+      {{- if not (regexMatch (include "payload-processor.headersOfApis" .) (lower .)) }}
+        {{- $_ := set $facts "withheld" (append $facts.withheld (lower .) | uniq | sortAlpha) }}
+      {{- end }}
+    {{- end }}
   {{- end }}
   {{- if regexMatch "^base-model-to-header$|:BaseModelToHeader$" $type }}
     {{- $_ := set $facts "watchesConfigMaps" true }}

@@ -85,10 +85,11 @@ transport_socket:
 
 {{/* A key must reach only its own backend: one route each. A refusal for any other name must follow. */}}
 {{- define "payload-processor.backendRoutes" -}}
-{{- range . }}
+{{- range .backends }}
 - match:
     prefix: /
     headers: [{name: x-gateway-backend, string_match: {exact: {{ quote .name }}}}]
   route: {cluster: {{ print "backend." .name | quote }}, timeout: 0s, host_rewrite_literal: {{ quote .authority }}}
+  request_headers_to_remove: {{ toJson $.withheld }}
 {{- end }}
 {{- end }}

@@ -18,6 +18,11 @@
 {{- if and (has $provider.name (list "istio" "envoy-gateway")) (eq $provider.bodyMode "buffered") }}
   {{- $_ := set $flags "assume-body-mode" "buffered" }}
 {{- end }}
+{{- if eq $provider.name "sidecar" }}
+  {{- $chosen := false }}
+  {{- range $values.env }}{{ $chosen = or $chosen (eq .name "PAYLOAD_PROCESSOR_ACCESS_LOG") }}{{ end }}
+  {{- if not $chosen }}{{ $_ := set $flags "access-log" true }}{{ end }}
+{{- end }}
 {{- $responseEvents := include "payload-processor.responseEvents" . }}
 {{- if ne $responseEvents "all" }}{{ $_ := set $flags "response-events" $responseEvents }}{{ end }}
 {{- range $name, $value := omit $values.flags "config-text" }}
@@ -71,7 +76,7 @@
 Running pods reload their config, but not Python modules or Envoy's routes. A config that goes with other
 ones gets a ConfigMap of its own, so that an old pod never sends a new key along an old route.
 */}}
-{{- $fixed := list $facts.backends $values.customPlugins.files $values.customPlugins.existingConfigMap $values.customPlugins.images | compact }}
+{{- $fixed := list $facts.backends (and $facts.backends (without $facts.withheld "x-gateway-backend")) $values.customPlugins.files $values.customPlugins.existingConfigMap $values.customPlugins.images | compact }}
 
 {{- merge $facts (dict
   "name" $values.name

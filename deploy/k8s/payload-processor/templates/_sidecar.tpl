@@ -55,7 +55,7 @@ terminationMessagePolicy: FallbackToLogsOnError
 name: envoy
 image: {{ quote $sidecar.image }}
 command: [envoy]
-args: [--config-path, /run/envoy/envoy.json, --concurrency, {{ quote $sidecar.concurrency }}, --disable-hot-restart, --log-level, warn]
+args: [--config-path, /run/envoy/envoy.json, --concurrency, {{ quote $sidecar.concurrency }}, --disable-hot-restart, --log-level, warn, --file-flush-interval-msec, "250"]
 ports:
 - {name: http, containerPort: {{ $sidecar.port }}}
 - {name: envoy-health, containerPort: {{ $sidecar.healthPort }}}

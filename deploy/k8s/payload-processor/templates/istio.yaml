@@ -45,7 +45,28 @@ spec:
     match: {context: GATEWAY}
     patch:
       operation: MERGE
-      value: {request_body_buffer_limit: {{ $facts.bufferBytes }}}
+      value:
+        request_body_buffer_limit: {{ $facts.bufferBytes }}
+        response_headers_to_add:
+        - {header: {key: x-gateway-request-id, value: "%REQ(x-request-id):128%"}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
+  {{- if $facts.backends }}
+  # The router adds x-envoy-original-host after a route has removed headers, so no route can keep it from a provider.
+  - applyTo: HTTP_FILTER
+    match:
+      context: GATEWAY
+      listener:
+        filterChain:
+          filter:
+            name: envoy.filters.network.http_connection_manager
+            subFilter: {name: envoy.filters.http.router}
+    patch:
+      operation: MERGE
+      value:
+        name: envoy.filters.http.router
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+          suppress_envoy_headers: true
+  {{- end }}
   # That limit has no effect before Envoy 1.38, nor on a request that matches no route as it arrives.
   - applyTo: LISTENER
     match: {context: GATEWAY}
@@ -69,7 +90,7 @@ spec:
             inline_string: {{ include "payload-processor.unknownBackend" . | quote }}
         response_headers_to_add:
         - {header: {key: content-type, value: application/json}, append_action: OVERWRITE_IF_EXISTS_OR_ADD}
-  {{- range include "payload-processor.backendRoutes" $facts.backends | fromYamlArray | reverse }}
+  {{- range include "payload-processor.backendRoutes" $facts | fromYamlArray | reverse }}
   - applyTo: HTTP_ROUTE
     match: {context: GATEWAY}
     patch:

@@ -32,8 +32,9 @@ spec:
   - matches:
     - path: {type: RegularExpression, value: "/.*"}
       headers: [{type: Exact, name: x-gateway-backend, value: {{ quote $backend.name }}}]
-    {{- if not $backend.isIp }}
     filters:
+    - {type: RequestHeaderModifier, requestHeaderModifier: {remove: {{ toJson $facts.withheld }}}}
+    {{- if not $backend.isIp }}
     - {type: URLRewrite, urlRewrite: {hostname: {{ quote $backend.host }}}}
     {{- end }}
     backendRefs:
