@@ -81,6 +81,10 @@ class InferenceResponse(HttpMessage):
         """The model that the backend named, if this response is being read as events."""
         return self._content.model
 
+    def note_usage(self, model: str, usage: Usage | None) -> None:
+        """For a translation that has read a whole reply, so that it is not read again only to be counted."""
+        self._content.model, self._content.usage = model, usage
+
     def texts(self) -> list[Text]:
         """Every text that the model wrote in a buffered response, each editable."""
         return self.dialect.reply_texts(self.body) if self.ok else []

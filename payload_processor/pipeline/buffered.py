@@ -8,6 +8,7 @@ from typing import Any
 from payload_processor.api.errors import Reject
 from payload_processor.api.events import Completed, Failed
 from payload_processor.api.frames import Frame
+from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.framing import SseDecoder
@@ -160,21 +161,24 @@ class BufferedFlow(ResponseFlow):
             response.body = _in_order_of(reply, dialect.with_unstreamed(dialect.assemble(output), reply, stage.copies))
 
     def _read_usage(self) -> bool:
-        """Reads a reply without its lists, which hold the text. False unless that gives all of its token counts."""
+        """Reads a reply without its lists, which hold the text. False unless that counts what the model wrote."""
         response, exchange = self.response, self.exchange
         if not response.ok or response.content_type == EVENT_STREAM:
             return False
+        if response.usage and response.usage.output_tokens:  # a translation has read it
+            return True
         try:
-            bare: dict[str, Any] = {name: [] if type(value) is list else value for name, value in response.body.items()}
+            body = response.content.parsed or load_json(response.raw)  # `body` would also prepare for edits
+            bare: dict[str, Any] = {name: [] if type(value) is list else value for name, value in body.items()}
             model = named if isinstance(named := bare.get("model"), str) and named else exchange.request.model
             normaliser = exchange.dialect.normaliser(model, exchange.runtime.limits)
             normaliser.read_reply(bare)
-        except Reject:
+        except (Reject, ValueError, AttributeError):
             return False
         usage = normaliser.usage
-        if not (usage and usage.input_tokens and usage.output_tokens):
+        if not (usage and (usage.output_tokens if exchange.dialect.generates else usage.input_tokens)):
             return False
-        response.content.model, response.content.usage = normaliser.model, usage
+        response.note_usage(normaliser.model, usage)
         return True
 
     def _frames(self, stage: EventStage, is_stream: bool) -> list[Frame]:

@@ -1,13 +1,12 @@
 """Each client's usage: its budgets, and its metrics."""
 
 from collections.abc import Awaitable, Hashable
-from contextlib import suppress
 
 from payload_plugins.clients.roster import Client
 from payload_plugins.tokens.bookkeeper import Bookkeeper, refuse_upgrade
 from payload_plugins.tokens.caps import asked_output
-from payload_plugins.tokens.claim import Claim
-from payload_plugins.tokens.estimate import estimate_input
+from payload_plugins.tokens.claim import Budget, Claim
+from payload_plugins.tokens.estimate import estimate_input, most_input
 from payload_plugins.tokens.prices import Price, PriceList
 from payload_plugins.tokens.tally import Tally, asked_for, may_use_tokens, stand_in
 from payload_plugins.tokens.usage import TokenUsage
@@ -20,6 +19,8 @@ from payload_processor import (
     PluginContext,
     Reject,
 )
+
+_NEGLIGIBLE = 200  # a request that is this many times smaller than a budget is not worth estimating with care
 
 
 class Meter:
@@ -55,12 +56,13 @@ class Meter:
             return None
         state.ask_for_usage()
         if not client.budgets:
-            state[self] = Claim(Tally(0))
+            state[self] = Claim(Tally(0, is_rough=True))
             return None
-        claim = Claim(Tally(estimate_input(request)), self._price(state) if client.pays else None)
-        if client.pays and claim.price is None and (request.model or request.dialect.operation != "other"):
+        price = self._price(state) if client.pays else None
+        if client.pays and price is None and (request.model or request.dialect.operation != "other"):
             message = f'The model "{request.model[:200]}" has no price, so a budget of money cannot pay for it.'
             raise Reject(403, message, code="model_not_priced")
+        claim = Claim(_tally(request, client.budgets, price), price)
         claim.as_needed(client.budgets, *asked_output(request), generates=request.dialect.generates)
         state[self] = claim
         return self._books.admit(state, claim)
@@ -79,9 +81,6 @@ class Meter:
         claim: Claim | None = state.pop(self, None)
         if claim is None:
             return
-        if not (claim.holds or (outcome.usage and outcome.usage.input_tokens)):
-            with suppress(Reject):  # without a budget, the estimate is made only if it is needed
-                claim.tally.input_estimate = estimate_input(state.request)
         count, price = claim.tally.final(state, outcome), self._price(state)
         self._books.settle(state, outcome, claim, count, price)
         if count.total_tokens and (outcome.usage or state.request.dialect.operation != "other"):
@@ -94,6 +93,16 @@ class Meter:
     def _price(self, state: CycleState) -> Price | None:
         prices = self._prices[state.profile] if state.profile else None
         return prices.for_request(state) if prices else None
+
+
+def _tally(request: InferenceRequest, budgets: tuple[Budget, ...], price: Price | None) -> Tally:
+    if (most := most_input(request)) is not None:
+        for budget in budgets:
+            if budget.unit != "requests" and budget.amount(most, 0, price) * _NEGLIGIBLE > budget.size:
+                break
+        else:
+            return Tally(most, is_rough=True)
+    return Tally(estimate_input(request))
 
 
 def _first_prices(plugins: list[object]) -> PriceList | None:

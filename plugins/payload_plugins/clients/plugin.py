@@ -32,6 +32,7 @@ class ClientKeys:
         self._roster = Roster(parameters, context, self._check)
         for period in {budget.period for client in self._roster.clients for budget in client.budgets}:
             self._store.ledger(period)
+        self.unused_hooks = () if self._roster.any(lambda client: client.models) else ("pre_process",)
         self.private_headers = [parameters.identity_header] if parameters.identity_header else []
 
     def _check(self, clients: Sequence[ClientConfig]) -> None:
@@ -54,7 +55,7 @@ class ClientKeys:
             for client in roster.clients:
                 if client.pays and not meter.has_prices:
                     raise ValueError(f'"{client.name}" has a cost budget, which needs a token-usage with prices')
-        if roster.any(lambda client: client.models) and not all(map(_lists_models, context.profiles.values())):
+        if not self.unused_hooks and not all(map(_lists_models, context.profiles.values())):
             context.attach(ListingFilter())
 
     def start(self) -> None:

@@ -12,10 +12,13 @@ def asked_output(request: InferenceRequest) -> tuple[int | None, int]:
     dialect, body = request.dialect, request.body
     if not dialect.output_limit_fields:
         return 0, 1
-    caps = {name: _whole_number(body, name) for name in (*dialect.output_limit_fields, *dialect.output_limit_overrides)}
-    given = [cap for cap in caps.values() if cap is not None]
-    is_capped = any(caps[name] for name in dialect.output_limit_fields) and min(given) > 0
-    return max(given) if is_capped else None, _choices(request)
+    highest, is_capped = 0, False
+    for name in dialect.output_limit_fields + dialect.output_limit_overrides:
+        if name in body and (cap := _whole_number(body, name)) is not None:
+            if cap <= 0:
+                return None, _choices(request)
+            highest, is_capped = max(highest, cap), is_capped or name in dialect.output_limit_fields
+    return highest if is_capped else None, _choices(request)
 
 
 def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
@@ -40,6 +43,8 @@ def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
 
 def _choices(request: InferenceRequest) -> int:
     body = request.body
+    if not ("n" in body or "best_of" in body or "prompt" in body):
+        return 1
     per_prompt = max(_whole_number(body, "n") or 1, _whole_number(body, "best_of") or 1, 1)
     prompt = body.get("prompt") if request.dialect.name == "openai-completions" else None
     is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)

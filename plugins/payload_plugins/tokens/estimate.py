@@ -32,6 +32,14 @@ def estimate_input(request: InferenceRequest) -> int:
     return -(-weight // BYTES_PER_TOKEN) + framing + others
 
 
+def most_input(request: InferenceRequest) -> int | None:
+    """A generous estimate from the body's size alone, as if all of it were dense. None if the body may name media."""
+    raw = request.raw
+    if b"image" in raw or b"file" in raw or b"audio" in raw or b"video" in raw or b"document" in raw:
+        return None
+    return len(raw) // 2
+
+
 def _not_text(items: Any) -> int:
     """The tokens in a list of token ids, or in the media of a list of messages or their parts."""
     if type(items) is not list or not items:

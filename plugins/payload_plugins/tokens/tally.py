@@ -1,8 +1,9 @@
 """What one request has used: the backend's counts where it gave them, and estimates where it did not."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from payload_plugins.tokens.estimate import BYTES_PER_TOKEN
+from payload_plugins.tokens.estimate import BYTES_PER_TOKEN, estimate_input
 from payload_processor import (
     Completed,
     CycleState,
@@ -61,10 +62,11 @@ def stand_in(state: CycleState) -> str | None:
 class Tally:
     """Serves one request, and keeps no text."""
 
-    __slots__ = ("_bytes", "_deltas", "_interim", "input_estimate", "output_estimate")
+    __slots__ = ("_bytes", "_deltas", "_interim", "input_estimate", "is_rough", "output_estimate")
 
-    def __init__(self, input_estimate: int) -> None:
+    def __init__(self, input_estimate: int, *, is_rough: bool = False) -> None:
         self.input_estimate = input_estimate
+        self.is_rough = is_rough  # so a proper estimate is made at the end, if the backend gives no count
         self.output_estimate = 0
         self._bytes = 0
         self._deltas = 0
@@ -109,4 +111,7 @@ class Tally:
                 worked = state.response.ok and outcome.kind != "failed"
             if not worked:
                 return Count()
+        if self.is_rough and not (outcome.usage and outcome.usage.input_tokens):
+            with suppress(Reject):
+                self.input_estimate = estimate_input(state.request)
         return self.so_far(outcome.usage, generates=state.request.dialect.generates)

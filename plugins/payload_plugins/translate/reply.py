@@ -171,8 +171,9 @@ class BackendTranslation:
             source = self._transcoder(request, framing, limits)
             frames = [*source.feed(raw), *source.end()]
         else:
-            events = self._provider.normaliser(request, self._backend_headers).read_reply(_parsed(raw))
-            frames = self._writer(limits)(events)
+            normaliser = self._provider.normaliser(request, self._backend_headers)
+            frames = self._writer(limits)(normaliser.read_reply(_parsed(raw)))
+            response.note_usage(normaliser.model, normaliser.usage)
         response.raw = _joined(frames) if self.wants_stream else dump_json(self._dialect.assemble(frames))
 
     def _decode_embeddings(self, request: EmbeddingsRequest, response: InferenceResponse) -> None:
