@@ -1,13 +1,18 @@
 """Who asks, for what must not be shared between clients."""
 
-from payload_processor import CycleState
+from collections.abc import Iterable
 
-_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie")
+from payload_processor import CycleState, Headers
+
+_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "x-forwarded-client-cert")
 
 
-def asker_of(state: CycleState) -> str:
-    """The authenticated client, or else the request's credentials. It may hold a key, so store only a digest."""
+def asker_of(state: CycleState, headers: Headers | None = None, naming: Iterable[str] = ()) -> str:
+    """The authenticated client, or else the credentials. It may hold a key, so store only a digest.
+
+    `headers` are the request's by default. `naming` are further headers that say who a client is.
+    """
     if state.client is not None:
         return f"client {state.client}"
-    headers = state.request.headers
-    return repr([headers.get_all(name) for name in _CREDENTIAL_HEADERS])
+    headers = state.request.headers if headers is None else headers
+    return repr([headers.get_all(name) for name in (*_CREDENTIAL_HEADERS, *naming)])

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
+from payload_plugins.askers import asker_of
 from payload_processor import CycleState, InferenceRequest, Lookup, dump_json
 
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "x-forwarded-client-cert")
 # A client's headers that change what a backend answers. Any `x-gateway-` header may steer Envoy's routes.
 _MEANINGFUL = ("anthropic-version", "anthropic-beta", "openai-beta", "openai-organization", "openai-project")
 _ROUTING_PREFIX = "x-gateway-"
@@ -23,13 +23,14 @@ class Keys:
     def __init__(self, vary: Iterable[str], ignore: Iterable[str], naming: Iterable[str], *, is_shared: bool) -> None:
         self._vary = frozenset((*_MEANINGFUL, *vary))
         self._ignore = frozenset((*_NOISE, *ignore)) - frozenset(vary)
-        self._credentials = sorted({*_CREDENTIALS, *naming})
+        self._naming = sorted(set(naming))
         self._is_shared = is_shared
 
     def of(self, state: CycleState, request: InferenceRequest, lookup: Lookup) -> str:
         """A digest, so a store holds no prompt and no credential."""
         facts = [
-            None if self._is_shared else self._asker(state, lookup),
+            # The credentials as they came, since a plugin may have put one key for all clients in their place.
+            None if self._is_shared else asker_of(state, lookup.received_headers, self._naming),
             state.profile.name if state.profile else None,
             lookup.destination or _host(request),
             request.headers[":path"],
@@ -37,12 +38,6 @@ class Keys:
             _in_one_order(request.body),
         ]
         return sha256(dump_json(facts)).hexdigest()
-
-    def _asker(self, state: CycleState, lookup: Lookup) -> str | dict[str, str]:
-        """The credentials as they came, since a plugin may have put one key for all clients in their place."""
-        if state.client is not None:
-            return state.client
-        return {name: lookup.received_headers[name] for name in self._credentials if name in lookup.received_headers}
 
     def _headers(self, request: InferenceRequest, lookup: Lookup) -> list[tuple[str, str]]:
         """What a plugin has set counts too, since that is how plugins choose a route."""
