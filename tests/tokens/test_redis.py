@@ -14,10 +14,11 @@ import redis
 from payload_plugins.tokens import redis_ledger
 from payload_plugins.tokens.ledger import LedgerUnavailable, Reservation
 from payload_processor import Secret
+from tests.keys.configs import PRICES, bearer, client, keys
 from tests.support import free_port, require_program, wait_for
 from tests.support.gateway import Process
 from tests.tokens.clients import burst, open_stream, post, taken
-from tests.tokens.wire import MARGIN, PROMPT_ESTIMATE, reply
+from tests.tokens.wire import MARGIN, PATHS, PROMPT_ESTIMATE, asking, reply
 
 PASSWORD = "redis-test-password"
 
@@ -142,6 +143,29 @@ def test_a_reservation_is_renewed_while_its_replica_lives_and_expires_after(
         doomed.processor.popen.kill()
         wait_for(lambda: post(closed, key).status_code == 200, "the reservation to expire")
     wait_for(lambda: taken(closed, key) == 10, "the last charge alone")
+
+
+def test_clients_budgets_are_shared_and_go_on_from_the_counters_of_token_budget(
+    start_gateway, closed, backend, server, key
+):
+    budgets = [{"tokens": 1000, "per": "1h"}, {"requests": 2, "per": "1m"}, {"cost": 50, "per": "30d"}]
+    plugin = {**keys(client(key, budgets=budgets), redis=server.url), "name": "token-budget"}
+    gateway = start_gateway({"plugins": [plugin, PRICES]}, flags=["--workers=2"])
+
+    def ask(**fields):
+        return gateway.http.post(PATHS["chat"], json=asking(**fields), headers=bearer(key))
+
+    def counters():
+        names = sorted(server.client.scan_iter(stored(key, "counts").replace("3600000", "*").replace("}", "*}")))
+        return [server.client.hmget(name, "spent", "reserved") for name in names]
+
+    backend.script = reply()
+    assert post(closed, key).status_code == ask().status_code == 200
+    backend.script = reply(deltas=["four" * 10] * 70, usage=(7, 700), stream=True)
+    assert ask(stream=True).text.endswith("[DONE]\n\n")
+    assert "2 requests per 1m is used up" in ask().text
+    expected = [["1420000", "0"], ["727", "0"], ["2", "0"]]
+    wait_for(lambda: counters() == expected, "money, tokens and requests")
 
 
 @pytest.fixture
