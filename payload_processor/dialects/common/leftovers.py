@@ -56,13 +56,13 @@ class Copies:
     are_guarded: bool = False
 
 
-def fields_but(item: Any, known: Container[str]) -> Iterator[Leftover]:
+def fields_but(item: Any, known: Container[str | None]) -> Iterator[Leftover]:
     """The whole texts in an object, outside its `known` fields."""
     if isinstance(item, dict):
         yield from (Leftover(text) for text in prose_in(item, known))
 
 
-def prose_in(item: dict[str, Any], known: Container[str] = ()) -> Iterator[Text]:
+def prose_in(item: dict[str, Any], known: Container[str | None] = ()) -> Iterator[Text]:
     others = {name: value for name, value in item.items() if value and name not in known} if known else item
     for text in texts_in([others], 0, "assistant"):
         value = text.holder[text.key]
@@ -148,8 +148,8 @@ def _strings(value: Any, name: str = "") -> Iterator[str]:
             yield from value
         for key, item in value.items():
             yield from _strings(item, key)
-    elif type(value) is list and name == "bytes":
-        with suppress(TypeError, ValueError):
+    elif type(value) is list and name == "bytes" and all(type(item) is int for item in value):
+        with suppress(ValueError):
             yield bytes(value).decode(errors="replace")
     elif type(value) is list:
         for item in value:

@@ -32,9 +32,7 @@ class MessagesLeftovers:
                 yield from fields_but(frame, ("delta",))
             case {"type": "content_block_delta", "delta": dict(delta)}:
                 yield from fields_but(frame, ("delta",))
-                yield from fragments_in(
-                    delta, prose_in(delta, (self._field_read(frame) or "type",)), str(frame.get("index"))
-                )
+                yield from fragments_in(delta, prose_in(delta, {self._field_read(frame)}), str(frame.get("index")))
             case {"type": "message_delta", "delta": dict(delta)}:
                 yield from fields_but(frame, ("delta",))
                 yield from fields_but(delta, ("stop_reason",))
