@@ -5,7 +5,7 @@ ENVOY ?= 1.39.3
 OTHER_ENVOY := .tools/envoy-$(ENVOY)/envoy/_bin/envoy
 WITH_OTHER_ENVOY := PAYLOAD_PROCESSOR_ENVOY_BINARY=$(abspath $(OTHER_ENVOY))
 END_TO_END := tests/e2e tests/guards/test_through_envoy.py tests/tokens/test_envoy.py tests/translate/test_gateway.py \
-	tests/dialects/test_every_dialect.py tests/llmd/test_drop_in.py
+	tests/dialects/test_every_dialect.py tests/llmd/test_drop_in.py tests/fallback/test_through_envoy.py
 
 .PHONY: test-controllers test-envoy
 

@@ -47,7 +47,7 @@ def plugins(host, paid, spare):
 
 
 def doctor(manifest, translated, folder):
-    (folder / "config.yaml").write_text(manifest.files()[manifest.container()["args"][0].rpartition("/")[2]])
+    (folder / "config.yaml").write_text(manifest.files()["custom-ipp-config.yaml"])
     command = (*COMMAND, "doctor", *manifest.container()["args"], f"--config-file={folder / 'config.yaml'}", "-")
     return run(*command, stdin=json.dumps(translated), check=False)
 
