@@ -60,7 +60,7 @@ FAULTS = [
     ("disable_immediate_response", KEYS, lambda e: e.filter.update(disable_immediate_response=True)),
     ("disable_clear_route_cache", KEYS, lambda e: e.filter.update(disable_clear_route_cache=True)),
     ("route_cache_action", KEYS, lambda e: e.filter.update(route_cache_action="RETAIN")),
-    ("mutation_rules", ROUTING, lambda e: e.filter.update(mutation_rules={"disallow_all": True})),
+    ("mutation_rules", ROUTING, lambda e: e.filter.update(mutation_rules={"disallow_all": {"value": True}})),
     ("mutation_rules", KEYS, lambda e: e.filter.update(mutation_rules={"disallow_expression": {"regex": "x-.*"}})),
     ("forward_rules", KEYS, lambda e: e.filter.update(forward_rules={"allowed_headers": {"patterns": []}})),
     ("message_timeout", KEYS, lambda e: e.filter.pop("message_timeout")),

@@ -74,9 +74,12 @@ class Node:
         return self["@type"].text.endswith(".TypedStruct")
 
     def _as(self, kind: Any, expected: str, default: Any) -> Any:
-        if self and not isinstance(self.value, kind):
+        value = self.value
+        if kind not in (dict, list) and isinstance(value, dict) and value.keys() == {"value"}:
+            value = value["value"]  # the long form of an optional number or boolean
+        if self and not isinstance(value, kind):
             raise self._mistake(expected)
-        return self.value if self else default
+        return value if self else default
 
     def _parsed(self, text: str, expected: str) -> float:
         try:

@@ -5,9 +5,9 @@ import json
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
-from yarl import URL
 
 from payload_processor.api.files import file_text
 from payload_processor.config.document import ConfigError, read_text
@@ -57,12 +57,12 @@ def _parse(content: bytes, name: str) -> Any:
 async def _fetch_dump(address: str) -> bytes:
     """Errors leave the URL out, since it can hold a password."""
     try:
-        url = URL(address)
+        url = urlsplit(address)
         if not url.path.endswith("/config_dump"):
-            url = url.with_path(url.path.rstrip("/") + "/config_dump").with_query("include_eds")
+            url = url._replace(path=url.path.rstrip("/") + "/config_dump", query="include_eds")
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(ADMIN_SECONDS)) as session,
-            session.get(url, allow_redirects=False) as reply,
+            session.get(url.geturl(), allow_redirects=False) as reply,
         ):
             if reply.status != 200:
                 raise SettingsError(f"/config_dump answered {reply.status}; is this URL Envoy's admin interface?")
