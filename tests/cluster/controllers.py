@@ -29,11 +29,14 @@ def _loopback(port):
     return {"socket_address": {"address": "127.0.0.1", "port_value": port}}
 
 
-def _cluster(name, *addresses, grpc=False):
+def _cluster(name, *addresses, grpc=False, requests_per_connection=0):
     endpoints = [{"lb_endpoints": [{"endpoint": {"address": address}} for address in addresses]}]
     cluster = {"name": name, "load_assignment": {"cluster_name": name, "endpoints": endpoints}}
     if grpc:
-        options = {"explicit_http_config": {"http2_protocol_options": {}}}
+        options = {
+            "explicit_http_config": {"http2_protocol_options": {}},
+            "common_http_protocol_options": {"max_requests_per_connection": requests_per_connection},
+        }
         cluster["typed_extension_protocol_options"] = {
             "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": {
                 "@type": TYPE + "upstreams.http.v3.HttpProtocolOptions",
@@ -61,12 +64,21 @@ class _Gateway:
 
 def istio(manifest, port, users_url):
     gateway = _Gateway(port, users_url)
-    gateway.host["routes"].append({"match": {"path": "/v1/chat/completions"}, "route": {"cluster": "users"}})
+    # Istio turns off Envoy's timeouts, and lifts the circuit breakers of the clusters that it makes.
+    gateway.manager["stream_idle_timeout"] = "0s"
+    users = {"match": {"path": "/v1/chat/completions"}, "route": {"cluster": "users", "timeout": "0s"}}
+    gateway.host["routes"].append(users)
 
     rule = manifest.one("DestinationRule")["spec"]
     (service_port,) = manifest.one("Service", "payload-processor")["spec"]["ports"]
     name = f"outbound|{service_port['port']}||{rule['host']}"
-    gateway.clusters.append(_cluster(name, _loopback(service_port["targetPort"]), grpc=True))
+    reuse = rule["trafficPolicy"]["connectionPool"]["http"]["maxRequestsPerConnection"]
+    gateway.clusters.append(
+        _cluster(name, _loopback(service_port["targetPort"]), grpc=True, requests_per_connection=reuse)
+    )
+    limits = dict.fromkeys(("max_connections", "max_pending_requests", "max_requests"), 2**32 - 1)
+    for cluster in gateway.clusters:
+        cluster["circuit_breakers"] = {"thresholds": [limits]}
     if rule["trafficPolicy"].get("tls") == {"mode": "SIMPLE", "insecureSkipVerify": True}:
         context = {"common_tls_context": {"alpn_protocols": ["h2"]}}
         tls = {"@type": TYPE + "transport_sockets.tls.v3.UpstreamTlsContext", **context}

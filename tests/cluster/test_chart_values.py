@@ -262,6 +262,13 @@ def test_only_the_gateway_may_reach_ext_proc(provider, label):
     assert [peer["podSelector"]["matchLabels"][label] for peer in rule["from"]] == ["inference-gateway"]
 
 
+def test_in_the_gateways_pods_a_group_needs_its_services_full_names():
+    plugin = translate({"name": "b", "provider": "openai", "url": "http://vllm:8000"})
+    plugin["parameters"]["groups"] = [{"models": ["m"], "backends": ["b"]}]
+    given = values("envoy-gateway", {"provider": {"envoyGateway": {"inGatewayPods": True}}}, plugins=[plugin])
+    assert "write its host as vllm.llm.svc.cluster.local" in refusal(given)
+
+
 def placed(operation, anchor=""):
     return {"provider": {"istio": {"envoyFilter": {"operation": operation, "anchorSubFilter": anchor}}}}
 

@@ -20,6 +20,7 @@ PATH = "/v1/chat/completions"
 SETUPS = {
     "istio": {"name": "istio"},
     "istio-full-duplex": {"name": "istio", "bodyMode": "full-duplex"},
+    "istio-direct": {"name": "istio"},
     "envoy-gateway": {"name": "envoy-gateway"},
     "in-gateway-pods": {"name": "envoy-gateway", "envoyGateway": {"inGatewayPods": True}},
 }
@@ -52,6 +53,8 @@ def running(request, new_release, module_backend, tmp_path_factory):
             "flags": {"metrics-endpoint-auth": False, "workers": 2 if request.param == "in-gateway-pods" else 1},
             "env": [{"name": "KEY", "value": "provider-key"}, {"name": "PYTHONPATH", "value": str(ROOT)}],
         }
+        if request.param == "istio-direct":
+            processor["flags"]["transport"] = "direct"
         layers = (
             on_loopback(),
             {"provider": SETUPS[request.param], "payloadProcessor": processor},

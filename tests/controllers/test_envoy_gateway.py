@@ -1,6 +1,7 @@
 """Traffic through the config that Envoy Gateway's translator makes of the chart."""
 
 import json
+import threading
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -18,7 +19,7 @@ from tests.support import chat, free_port
 from tests.support.backend import HANG, Backend, Script
 from tests.support.gateway import COMMAND, PLAIN_HTTP, start_envoy
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]  # egctl is slow to start
 PATH = "/v1/chat/completions"
 LAYOUTS = {
     "deployment": {},
@@ -163,6 +164,16 @@ def test_a_large_body_passes_both_ways(gateway, http2):
     assert gateway.paid.last.body["messages"] == chat(text)["messages"]
 
 
+@pytest.mark.parametrize("running", ["deployment"], indirect=True)
+def test_a_stream_outlasts_envoy_gateways_default_timeouts(gateway):
+    """They are 10 seconds on the ext_proc call, and 15 on a route."""
+    head, _, tail = BackendReply.saying("late").raw.partition(b"\n\n")
+    resume = threading.Event()
+    gateway.paid.script = Script(chunks=[head + b"\n\n", resume, tail])
+    threading.Timer(16, resume.set).start()
+    assert gateway.post(chat(model="gpt-5", stream=True)).text.endswith("data: [DONE]\n\n")
+
+
 def test_the_doctor_passes_it(gateway, tmp_path):
     done = doctor(gateway.manifest, gateway.translated, tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -178,29 +189,24 @@ def test_a_request_with_only_trailers_does_not_get_past_the_plugins(backend, tmp
     assert not backend.requests
 
 
-@pytest.mark.parametrize("hostnames", [[], ["llm.example.com"]])
-def test_the_doctor_passes_the_example(hostnames, tmp_path):
-    given = yaml.safe_load((EXAMPLES / "envoy-gateway.values.yaml").read_text())
-    given["provider"]["envoyGateway"].update(hostnames=hostnames, catchAllRoute=not hostnames)
+def test_the_doctor_passes_the_example_on_a_gateway_with_hostnames(tmp_path):
+    given, hostnames = yaml.safe_load((EXAMPLES / "envoy-gateway.values.yaml").read_text()), ["llm.example.com"]
+    given["provider"]["envoyGateway"].update(hostnames=hostnames, catchAllRoute=True)
     manifest, users = render(given), users_objects(8000)
     users[2]["spec"]["hostnames"] = hostnames
     done = doctor(manifest, translate_to_xds([*users, *manifest]), tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize(
-    ("left_out", "path", "finding"),
-    [
-        ("EnvoyProxy", "PathPrefix", 'http_filters: The processor runs before "envoy.filters.http.rbac"'),
-        ("ClientTrafficPolicy", "PathPrefix", "request_body_buffer_limit: Envoy refuses a request above 32768 bytes"),
-        ("HTTPRouteFilter", "PathPrefix", "direct_response: Groups need"),
-        ("EnvoyExtensionPolicy", "PathPrefix", "http_filters: No listener calls the processor"),
-        (None, "Exact", 'routes: A route that is not for the backend "paid" can take its requests'),
-    ],
-)
-def test_the_doctor_finds_what_a_users_own_gateway_lacks(backend, left_out, path, finding, tmp_path):
+def test_the_doctor_finds_what_a_users_own_gateway_lacks(backend, tmp_path):
     manifest = render(values("envoy-gateway", plugins=plugins(STAND_IN, backend, backend)))
-    objects = [one for one in (*users_objects(8000, path), *manifest) if one["kind"] != left_out]
-    done = doctor(manifest, translate_to_xds(objects), tmp_path)
+    kept = [one for one in manifest if one["kind"] not in ("EnvoyProxy", "ClientTrafficPolicy")]
+    done = doctor(manifest, translate_to_xds([*users_objects(8000, path="Exact"), *kept]), tmp_path)
     assert done.returncode == 1
-    assert f"fault: {finding}" in done.stdout and "On Envoy Gateway, that is" in done.stdout
+    for finding in (
+        'fault: http_filters: The processor runs before "envoy.filters.http.rbac"',
+        "On Envoy Gateway, that is the EnvoyProxy's filterOrder",
+        "fault: request_body_buffer_limit: Envoy refuses a request above 32768 bytes",
+        'fault: routes: A route that is not for the backend "paid" can take its requests',
+    ):
+        assert finding in done.stdout

@@ -10,6 +10,9 @@
 {{- if and .tls .isIp }}
   {{- fail (printf "the backend %q needs a host name in its https URL, since Envoy Gateway checks certificates by name" .name) }}
 {{- end }}
+{{- if and $facts.groups $facts.inGatewayPods (not .isIp) (not (contains "." .host)) }}
+  {{- fail (printf "groups call the backend %q from the Gateway's namespace, where %s means another Service: write its host as %s.%s.svc.cluster.local" .name .host .host $.Release.Namespace) }}
+{{- end }}
 ---
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: Backend
