@@ -25,6 +25,7 @@ from payload_processor.pipeline.threads import ThreadPool
 
 _T = TypeVar("_T")
 _Model = TypeVar("_Model", bound=BaseModel)
+_LARGE_FILE_CHARS = 100_000
 
 
 @dataclass
@@ -81,7 +82,7 @@ class Context:
 
     def parse(self, text: str, model: type[_Model], path: Path) -> _Model:
         try:
-            document = read_text(text, "", path.parent)
+            document = read_text(text, "", path.parent, quickly=len(text) > _LARGE_FILE_CHARS)
             document.secrets = self._wiring.secrets
             placeholders = self._wiring.placeholder_secrets
             return validate(model, document.without_anchor_holders, document, (), placeholder_secrets=placeholders)

@@ -81,13 +81,15 @@ def read_file(path: Path) -> Document:
     return read_text(text, str(path), path.absolute().parent)
 
 
-def read_text(text: str, name: str, directory: Path) -> Document:
+def read_text(text: str, name: str, directory: Path, *, quickly: bool = False) -> Document:
+    """`quickly` uses libyaml, which is five times as fast, but words errors worse and does not show `!!str`."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader) if quickly else yaml.SafeLoader
     document = Document(name, directory)
     text = text.lstrip("\ufeff").rstrip("\x1a")
     if _is_json(text):
         text = text.replace("\t", " ")  # YAML forbids indenting with tabs, and JSON has none inside strings
     try:
-        roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if root.tag != _TAG + "null"]
+        roots = [root for root in yaml.compose_all(text, loader) if root.tag != _TAG + "null"]
     except yaml.MarkedYAMLError as error:
         # The parser's own text quotes the line, which may hold a secret.
         mark = error.problem_mark or error.context_mark
@@ -186,7 +188,7 @@ class _Builder:
     @staticmethod
     def _source(node: yaml.Node) -> str:
         start, end = node.start_mark, node.end_mark
-        return (start.buffer or "")[start.pointer : end.pointer - len(node.value)]
+        return start.buffer[start.pointer : end.pointer - len(node.value)] if start.buffer else ""
 
 
 def _joined_surrogates(text: str) -> str:

@@ -149,6 +149,14 @@ def test_a_changed_file_of_clients_takes_effect_and_counters_go_on(harness, tmp_
     until(gateway, lambda: not knows("new"))
 
 
+def test_a_large_file_of_clients_is_read_like_a_small_one(harness, tmp_path):
+    file = tmp_path / "clients.yaml"
+    entry = "- {{name: {0:05}, keys: [{{sha256: {1}, expires: 2999-01-01}}], models: [m]}}\n"
+    file.write_text("".join(entry.format(number, digest(f"key-of-{number}")) for number in range(1000)))
+    gateway = harness({"plugins": [WHO, keys(clientsFile=str(file))]})
+    assert gateway.send(asking(), headers=bearer("999")).upstream.headers["x-who"] == "00999"
+
+
 def test_a_key_in_a_file_is_rotated_and_revoked_with_it(harness, tmp_path, quick_polls):
     file = tmp_path / "key"
     file.write_text("first\n")
