@@ -21,6 +21,7 @@ from payload_processor.api.events import (
 from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import JsonError, dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
+from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.errors import Phase, StreamError, Violation
 
 MAX_NAME_CHARS = 4096
@@ -158,6 +159,13 @@ class Normaliser(ABC):
             self._open_part((kind, part, choice))
             self._events.append(Signature(value, kind, part, choice, redacted, frame=self._frame))
 
+    def cite(self, citation: Citation) -> None:
+        """Call after the text that it covers. One that names neither an address nor a document is skipped."""
+        if citation.url or citation.location:
+            self.start()
+            self.count_item()
+            self._events.append(citation)
+
     def end_part(self, part: int | None = None, choice: int | None = None) -> None:
         """Ends the open parts with this number and choice. None stands for any."""
         for key in [k for k in self._open if part in (None, k[1]) and choice in (None, k[2])]:
@@ -224,7 +232,7 @@ class Normaliser(ABC):
     def _check_event_count(self) -> None:
         # A closing frame rightly ends every open part, and the item limit bounds those.
         limit = self.limits.max_events_per_frame
-        if sum(not isinstance(event, PartEnded) for event in self._events) > limit:
+        if sum(not isinstance(event, PartEnded | Citation) for event in self._events) > limit:
             what = "The number of events in one frame"
             raise StreamError.limit(Phase.NORMALISING, what, "max-events-per-frame", limit)
 

@@ -26,6 +26,7 @@ from payload_processor.api.limits import Limits
 from payload_processor.api.reply import Reply
 from payload_processor.api.translation import FrameSource
 from payload_processor.decoding.accumulator import Accumulator, StateBudget
+from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.decoder import EventDecoder
 from payload_processor.decoding.errors import Phase, StreamError, Violation
 from payload_processor.decoding.framing import FrameDecoder, JsonLinesDecoder, SseDecoder
@@ -40,6 +41,7 @@ from payload_processor.dialects.responses.writer import ResponsesWriter
 __all__ = [
     "Accumulator",
     "ChatNormaliser",
+    "Citation",
     "Completed",
     "CompletionsNormaliser",
     "Delta",

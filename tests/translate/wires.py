@@ -67,9 +67,9 @@ def cohere_reply(text="", plan="", calls=(), *, stream=False):
     return BackendReply(sse(*events, {"type": "message-end", "delta": ending}))
 
 
-def mistral_reply(text="", thinking="", calls=(), *, stream=False):
+def mistral_reply(text="", thinking="", calls=(), *, stream=False, signature="c2ln"):
     made = [call(f"abcdefgh{n}", name, arguments) for n, (name, arguments) in enumerate(calls)]
-    thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}], "signature": "c2ln"}
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": thinking}], "signature": signature}
     thoughts = [thought] if thinking else []
     reason, usage = "tool_calls" if calls else "stop", {"prompt_tokens": 9, "completion_tokens": 5}
     if not stream:

@@ -8,7 +8,7 @@ from payload_processor.api.jsoncodec import dump_json
 from payload_processor.decoding.errors import Phase, StreamError, Violation, stray_error
 from payload_processor.decoding.framing import is_done
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.common.usage import read_usage
+from payload_processor.dialects.common.usage import read_usage, usage_elsewhere
 
 # The parts of a chat choice that have no index of their own.
 REFUSAL_PART = 1
@@ -85,8 +85,14 @@ class _ChoicesNormaliser(Normaliser):
                 self.on_choice(choice, index)
                 if reason := choice.get("finish_reason"):
                     self.finish(self.finish_reason(reason), index, reason)
+                    self._find_usage(chunk)
         elif not usage:
+            self._find_usage(chunk)
             self.opaque()
+
+    def _find_usage(self, chunk: dict[str, Any]) -> None:
+        if not (self.usage and self.usage.total_tokens):
+            self.usage = usage_elsewhere(chunk) or self.usage
 
     def on_end(self) -> None:
         if self.finished and not self.completed:

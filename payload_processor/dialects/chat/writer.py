@@ -22,6 +22,7 @@ from payload_processor.api.frames import Frame
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.chat.normaliser import TokenFrame
 from payload_processor.dialects.chat.shapes import DONE, ChatShape, TextShape, usage_body
@@ -51,6 +52,7 @@ class ChunkWriter:
         self._reasoning_length: Counter[int] = Counter()  # per choice
         self._reasoning_starts: dict[PartKey, int] = {}
         self._signed_blocks: Counter[int] = Counter()
+        self._annotations: dict[int, list[dict[str, Any]]] = {}  # sent at the end: the SDK cannot join two lists
 
     def write(self, events: Sequence[Event]) -> list[Frame]:
         frames: list[Frame] = []
@@ -72,6 +74,11 @@ class ChunkWriter:
                 self._write_delta(event.delta("{}"), frames)
             elif isinstance(event, Signature) and self._is_chat:
                 self._write_signature(event, frames)
+            elif isinstance(event, Citation) and event.url and self._is_chat:
+                self._budget.add(event.size)
+                self._annotations.setdefault(event.choice, []).append(
+                    {"type": "url_citation", "url_citation": event.as_url_citation()}
+                )
             elif isinstance(event, Completed):
                 self._complete(event, frames)
         return frames
@@ -155,6 +162,8 @@ class ChunkWriter:
     def _complete(self, end: Completed, frames: list[Frame]) -> None:
         self._open_choices(max(end.finish_reasons, default=0), frames)
         for index, calls in enumerate(self._call_counts):
+            if annotations := self._annotations.get(index):
+                frames.append(self._chunk({**self._shape.choice(index), "delta": {"annotations": annotations}}))
             reason = end.finish_reasons.get(index)
             if calls and reason in (None, "stop"):
                 reason = "tool_calls"

@@ -15,11 +15,13 @@ from payload_processor.api.events import (
     ReasoningDelta,
     Signature,
     Started,
+    TextDelta,
     ToolCallDelta,
 )
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
+from payload_processor.decoding.citations import Citation
 from payload_processor.dialects.common.arguments import Arguments
 from payload_processor.dialects.common.carried import pack_call_id
 from payload_processor.dialects.common.side_texts import SideTextDelta
@@ -50,6 +52,7 @@ class SerialWriter(ABC):
         self._current: PartKey | None = None
         self._arguments: Arguments | None = None  # of the current block, if it is a call
         self._waiting: dict[PartKey, _Waiting] = {}
+        self._late_citations: list[Citation] = []
         self._calls: set[PartKey] = set()
         self._call_signatures: dict[PartKey, str] = {}
 
@@ -71,6 +74,10 @@ class SerialWriter(ABC):
         """More arguments have come after a whole JSON object, and after another part."""
 
     @abstractmethod
+    def _cite(self, citation: Citation) -> None:
+        """The current block is a text."""
+
+    @abstractmethod
     def _complete(self, end: Completed) -> None: ...
 
     def write(self, events: Sequence[Event]) -> list[Frame]:
@@ -85,13 +92,30 @@ class SerialWriter(ABC):
                 self._end_part(event.key)
             elif isinstance(event, Started):
                 self._start(event)
+            elif isinstance(event, Citation) and event.choice == 0:
+                self._add_citation(event)
             elif isinstance(event, Completed):
                 self._write_waiting(at_end=True)
+                self._write_late_citations()
                 self._close()
                 self._complete(event)
             if self._waiting:
                 self._write_waiting()
         return frames
+
+    def _add_citation(self, citation: Citation) -> None:
+        if self._current and self._current[0] is TextDelta:
+            self._cite(citation)
+        else:
+            self._budget.add(citation.size)
+            self._late_citations.append(citation)
+
+    def _write_late_citations(self) -> None:
+        """Those that came when no text was open go with the last text, or else with an empty one."""
+        for citation in self._late_citations:
+            if not (self._current and self._current[0] is TextDelta):
+                self._open((TextDelta, 0, 0), TextDelta(""))
+            self._cite(citation)
 
     def _add_signature(self, signature: Signature) -> None:
         key = (signature.kind, signature.part, signature.choice)

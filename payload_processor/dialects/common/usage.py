@@ -5,22 +5,77 @@ from typing import Any
 from payload_processor.api.events import Usage
 from payload_processor.decoding.normaliser import token_count
 
+_PLAIN = frozenset({"prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens"})
+
 
 def read_usage(usage: dict[str, Any]) -> Usage:
     """Reads `usage` under the names of either chat completions or Responses."""
-    inputs = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    outputs = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
     read = token_count(usage.get("prompt_tokens", usage.get("input_tokens")))
     written = token_count(usage.get("completion_tokens", usage.get("output_tokens")))
-    if total := token_count(usage.get("total_tokens")):
-        if read is None and written is None:  # as rerankers report it
-            read = total
-        elif read is not None and written is not None:  # some count reasoning in the total alone
-            written = max(written, total - read)
-    return Usage(
-        read,
-        written,
-        token_count(inputs.get("cached_tokens")),
-        token_count(inputs.get("cache_write_tokens")),
-        token_count(outputs.get("reasoning_tokens")),
-    )
+    total = token_count(usage.get("total_tokens"))
+    if total and read is None:  # rerankers give the total alone
+        read = total - (written or 0) if total >= (written or 0) else None
+    if usage.keys() <= _PLAIN:
+        return Usage(read, _with_the_rest(written, read, total))
+    inputs = _first(usage, "prompt_tokens_details", "input_tokens_details", "prompt_token_details") or {}
+    outputs = _first(usage, "completion_tokens_details", "output_tokens_details") or {}
+    cached = _count(inputs, "cached_tokens")
+    if not cached:  # the names of DeepSeek, Moonshot, Mistral, and of proxies for Claude
+        others = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens")
+        cached = _either(_count(usage, *others), cached)
+    stored = _count(inputs, "cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+    stored = _either(stored, _count(usage, "cache_creation_input_tokens"))
+    reasoning = _either(_count(outputs, "reasoning_tokens"), _count(usage, "reasoning_tokens"))
+    if read is not None:
+        unexplained = total - read - written if total and written is not None else 0
+        details = (_count(inputs, "audio_tokens") or 0, (cached or 0) + (stored or 0))
+        read += _left_out_of_input(read, details, unexplained, reasoning or 0)
+    counted, written = written, _with_the_rest(written, read, total)
+    # Perplexity bills its reasoning and the sources that it reads on top of the total.
+    is_on_top = "reasoning_tokens" in usage and ("citation_tokens" in usage or "num_search_queries" in usage)
+    if reasoning and (reasoning > (written or 0) or (is_on_top and written == counted)):
+        written = (counted or 0) + reasoning
+    if cited := _count(usage, "citation_tokens"):
+        read = (read or 0) + cited
+    return Usage(read, written, cached, stored, reasoning)
+
+
+def usage_elsewhere(chunk: dict[str, Any]) -> Usage | None:
+    """The counts in a last chunk that has none in `usage`: Groq's, Moonshot's, or llama.cpp's."""
+    for holder in (chunk.get("x_groq"), *(chunk.get("choices") or ())):
+        if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
+            return read_usage(usage)
+    timings = chunk.get("timings")
+    if isinstance(timings, dict) and (fresh := _count(timings, "prompt_n")) is not None:
+        cached = _count(timings, "cache_n")
+        return Usage(fresh + (cached or 0), _count(timings, "predicted_n"), cached)
+    return None
+
+
+def _with_the_rest(written: int | None, read: int | None, total: int | None) -> int | None:
+    """Some servers count reasoning in the total alone."""
+    return total - read if total and read is not None and total - read > (written or 0) else written
+
+
+def _left_out_of_input(read: int, details: tuple[int, int], unexplained: int, reasoning: int) -> int:
+    """Audio and cached tokens are part of the input count, except where the total or their size shows otherwise."""
+    if unexplained > 0 and unexplained != reasoning:
+        for count in (*details, sum(details)):
+            if count and unexplained in (count, count + reasoning):
+                return count
+    return sum(count for count in details if count > read)
+
+
+def _first(fields: dict[str, Any], *names: str) -> Any:
+    for name in names:
+        if (value := fields.get(name)) is not None:
+            return value
+    return None
+
+
+def _count(fields: dict[str, Any], *names: str) -> int | None:
+    return token_count(_first(fields, *names))
+
+
+def _either(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first

@@ -23,6 +23,7 @@ FINISH_REASONS = {
     "refusal": "content_filter",
 }
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_BILLED_APART = ("compaction", "advisor_message")  # iterations that the top-level counts leave out
 _KINDS: dict[str, type[Delta]] = {"text": TextDelta, "thinking": ReasoningDelta, "redacted_thinking": ReasoningDelta}
 _OWN_FIELD = {TextDelta: "text", ReasoningDelta: "thinking", ToolCallDelta: "input"}
 # The deltas that continue a block of a kind, with the field that does so.
@@ -52,6 +53,7 @@ class MessagesNormaliser(SideTextNormaliser):
         super().__init__(model, limits)
         self._blocks: dict[int, type[Delta] | None] = {}
         self._counts: dict[str, int] = {}
+        self._apart: dict[str, int] = {}
 
     def on_frame(self, frame: Frame) -> None:
         event = checked_event(frame)
@@ -154,6 +156,11 @@ class MessagesNormaliser(SideTextNormaliser):
         given["thinking_tokens"] = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
         counts = self._counts
         counts.update({name: number for name, value in given.items() if (number := token_count(value)) is not None})
+        if iterations := usage.get("iterations"):
+            apart = [iteration for iteration in iterations if iteration.get("type") in _BILLED_APART]
+            self._apart = {name: sum(token_count(one.get(name)) or 0 for one in apart) for name in _COUNTS}
+        if self._apart:
+            counts = counts | {name: counts.get(name, 0) + more for name, more in self._apart.items() if more}
         # The format demands numbers, so zeros are how a translated stream says that it has none yet.
         if any(counts.values()):
             self.usage = Usage(

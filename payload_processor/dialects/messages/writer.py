@@ -4,6 +4,7 @@ import secrets
 
 from payload_processor.api.events import Completed, Delta, PartKey, Signature, Started, ToolCallDelta
 from payload_processor.api.limits import Limits
+from payload_processor.decoding.citations import Citation
 from payload_processor.dialects.common.named_events import frame_of
 from payload_processor.dialects.common.serial import SerialWriter
 from payload_processor.dialects.messages import shapes
@@ -39,6 +40,10 @@ class BlockWriter(SerialWriter):
     def _extend_block(self, event: Delta | Signature) -> None:
         if not (isinstance(event, Signature) and event.redacted):  # that block is whole from its start
             self._frames.append(shapes.block_delta(self._index, shapes.delta_of(event)))
+
+    def _cite(self, citation: Citation) -> None:
+        delta = {"type": "citations_delta", "citation": citation.as_anthropic()}
+        self._frames.append(shapes.block_delta(self._index, delta))
 
     def _end_block(self) -> None:
         self._frames.append(shapes.block_stop(self._index))

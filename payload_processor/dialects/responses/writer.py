@@ -7,6 +7,7 @@ from typing import Any
 from payload_processor.api.events import Completed, Delta, Signature, Started, TextDelta, ToolCallDelta
 from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
+from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.carried import pack_reasoning
 from payload_processor.dialects.common.named_events import frame_of
@@ -41,6 +42,7 @@ class ResponsesWriter(SerialWriter):
         self._output: list[Json] = []
         self._item: Json = {}  # the open one
         self._text = bytearray()
+        self._earlier_text_length = 0  # of the messages that have ended
         self._logprobs: list[Json] = []
         self._delta_event: Json = {}
         self._custom: CustomInput | None = None
@@ -98,6 +100,17 @@ class ResponsesWriter(SerialWriter):
             self._logprobs += entries
         self._send(event)
 
+    def _cite(self, citation: Citation) -> None:
+        if not citation.url:
+            return
+        self._budget.add(citation.size)
+        annotation = {"type": "url_citation", **citation.as_url_citation(self._earlier_text_length)}
+        annotations = self._item["content"][0]["annotations"]
+        place = {"item_id": self._item["id"], "output_index": len(self._output), "content_index": 0}
+        added = {**place, "annotation_index": len(annotations), "annotation": annotation}
+        self._send({"type": "response.output_text.annotation.added", **added})
+        annotations.append(annotation)
+
     def _end_block(self) -> None:
         """The item stays open until the next begins or the reply ends: only then is it known to be complete."""
 
@@ -115,6 +128,7 @@ class ResponsesWriter(SerialWriter):
             slot.holder[slot.name] = text
         if item["type"] == "message":
             item["content"][0]["logprobs"] = self._logprobs
+            self._earlier_text_length += len(text)
         elif item["type"] == "reasoning":  # Vercel's SDK sends back only reasoning that has this field
             item.setdefault("encrypted_content", pack_reasoning(""))
         elif item["type"] == "tool_search_call":

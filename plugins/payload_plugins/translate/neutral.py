@@ -49,6 +49,7 @@ class MediaPart(Cacheable):
     url: str = ""
     name: str = ""
     detail: str | None = None
+    cited: bool = False  # the client asks for citations of this document
 
     @property
     def as_url(self) -> str:
@@ -250,6 +251,7 @@ _DETAILS = {
     "past_reasoning": "messages.thinking",
     "tool_errors": "messages.is_error",
     "strict_tools": "tools.strict",
+    "cited_documents": "messages.content.citations",
 }
 
 
@@ -319,6 +321,10 @@ class ChatRequest(GenerationRequest):
     @property
     def image_detail(self) -> list[str]:
         return [part.detail for part in self._parts() if isinstance(part, MediaPart) and part.detail]
+
+    @property
+    def cited_documents(self) -> list[MediaPart]:
+        return [part for part in self._parts() if isinstance(part, MediaPart) and part.cited]
 
     @property
     def past_reasoning(self) -> list[ReasoningPart]:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from payload_plugins.translate import Api, Call, ChatRequest, GenerationRequest, Json, Provider
+from payload_plugins.translate.citing import CitingNormaliser, web_citation
 from payload_plugins.translate.endpoints import ANTHROPIC_APIS
 from payload_plugins.translate.fitting.thinking import fit_thinking
 from payload_plugins.translate.formats.messages.write import messages_body
@@ -14,7 +15,7 @@ from payload_plugins.translate.providers import claude
 from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_plugins.translate.signatures import CLAUDE
 from payload_processor import Headers, Parameters
-from payload_processor.streaming import MessagesNormaliser, Normaliser, Phase, StreamError, Violation
+from payload_processor.streaming import Frame, MessagesNormaliser, Normaliser, Phase, StreamError, Violation
 
 _VERSION_HEADER = "anthropic-version"
 _FIRST_WITHOUT_SAMPLING = "2026-10-21"
@@ -30,7 +31,25 @@ class AnthropicOptions(Parameters):
     """Send `reasoning_effort` as adaptive thinking with that effort, also to models that take a token budget."""
 
 
-class _Normaliser(MessagesNormaliser):
+class _Normaliser(CitingNormaliser, MessagesNormaliser):
+    def on_frame(self, frame: Frame) -> None:
+        super().on_frame(frame)
+        if frame.payload and b'"citation' in frame.payload:
+            match frame.json:
+                case {"index": int(index), "delta": {"citation": citation}}:
+                    self.cite_part(index, web_citation(citation))
+                case {"index": int(index), "content_block": dict(block)}:
+                    self._cite_block(index, block)
+
+    def on_reply(self, body: Any) -> None:
+        for index, block in enumerate(body.get("content") or ()):
+            self._cite_block(index, block)
+        super().on_reply(body)
+
+    def _cite_block(self, index: int, block: Json) -> None:
+        for citation in block.get("citations") or ():
+            self.cite_part(index, web_citation(citation))
+
     def is_reported_call(self, block: Json) -> bool:
         return bool(block["type"] == "tool_use")  # Anthropic has run the others itself
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from payload_plugins.translate.citing import web_citation
 from payload_plugins.translate.server_state import StateCollector, packed, text_in
 from payload_processor.streaming import (
     ChatNormaliser,
@@ -44,6 +45,8 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
         self.call_count = 0
         self._states: dict[int, StateCollector] = {}
         self._sealed_count = 0
+        self._search_results: list[Any] = []
+        self._has_annotations = False
         self._call_state: Any = None  # of the call that is being read
         self._latest: dict[tuple[int, int], tuple[int, Any]] = {}  # by choice and index: our part, and the id
 
@@ -52,13 +55,29 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
         if not self.started:
             raise StreamError.protocol("no choices")
 
+    def on_chunk(self, chunk: dict[str, Any]) -> None:
+        if isinstance(sources := chunk.get("search_results") or chunk.get("citations"), list):  # Perplexity, xAI
+            self._search_results = sources
+        super().on_chunk(chunk)
+
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
         delta = choice.get("delta") or choice.get("message") or {}
         if index in self._states or delta.get("reasoning_details") or delta.get("extra_content"):
             choice = self._without_reasoning(choice, delta, index)
         super().on_choice(choice, index)
+        if "annotations" in delta or self._search_results:
+            self._read_citations(choice, delta, index)
         if isinstance(matched := choice.get("stop_reason"), str) and choice.get("finish_reason") == "stop":  # vLLM
             self.stop_sequence = matched if matched not in FINISH_REASONS else None
+
+    def _read_citations(self, choice: dict[str, Any], delta: dict[str, Any], index: int) -> None:
+        for annotation in delta.get("annotations") or ():
+            if cited := annotation.get("url_citation"):
+                self._has_annotations = True
+                self.cite(web_citation(cited, start=cited.get("start_index"), end=cited.get("end_index"), choice=index))
+        if choice.get("finish_reason") and not self._has_annotations:
+            for source in self._search_results:  # the text refers to them by their numbers
+                self.cite(web_citation({"url": source} if isinstance(source, str) else source, choice=index))
 
     def _without_reasoning(self, choice: dict[str, Any], delta: dict[str, Any], index: int) -> dict[str, Any]:
         """Reports the reasoning, and its state before anything that follows it."""

@@ -59,6 +59,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self._objects: list[Fields] = []  # the nested ones, whose unread fields are reported
+        self._has_text_documents = False
         self._found_tools: set[str] = set()  # by the client's own search
         self._left_out: dict[str, None] = {}
 
@@ -193,7 +194,11 @@ class _Reader:
         if source.rest.get("type") not in ("text", "content"):
             document = _media("document", source)
             document.name = title or ""
+            # A citation names its document by number, and those that became text are not counted.
+            if not self._has_text_documents and block.rest.get("citations") == {"enabled": True}:
+                document.cited = bool(block.any("citations"))
             return [*_heading(context), document]
+        self._has_text_documents = True
         source.any("media_type")
         if source.any("type") == "text":
             return [*_heading(title, context), TextPart(source.required_text("data"))]

@@ -2,15 +2,20 @@
 
 from typing import Any
 
+from payload_plugins.translate.citing import CitingNormaliser, web_citation
 from payload_plugins.translate.signatures import OPENAI, signed_by, tagged
 from payload_processor.streaming import Frame, ResponsesNormaliser
 
 
-class SigningNormaliser(ResponsesNormaliser):
+class SigningNormaliser(CitingNormaliser, ResponsesNormaliser):
     """Reports a reasoning item's id and encrypted content as a redacted block, after the item's summary."""
+
+    _cites_by_events = False
 
     def on_frame(self, frame: Frame) -> None:
         super().on_frame(frame)
+        if frame.payload and b'"url_citation"' in frame.payload:
+            self._read_citations(frame.json)
         if frame.payload and b'"encrypted_content"' in frame.payload:
             match frame.json:
                 case {"type": "response.output_item.done", "item": {"type": "reasoning"} as item, "output_index": part}:
@@ -18,6 +23,22 @@ class SigningNormaliser(ResponsesNormaliser):
                         id = str(item.get("id") or "").partition(":")[0]
                         self.signature(tagged(OPENAI, f"{id}:{encrypted}"), part, redacted=True)
                         self.end_part(part)
+
+    def _read_citations(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "response.output_text.annotation.added", "annotation": annotation}:
+                self._cites_by_events = True
+                self._cite(annotation, next(reversed(self.part_starts.values()), 0))
+            case {"type": "response.output_item.done", "item": {"content": list(parts)}} if not self._cites_by_events:
+                offset = self.text_length - sum(len(part.get("text", "")) for part in parts)
+                for part in parts:
+                    for annotation in part.get("annotations") or ():
+                        self._cite(annotation, offset)
+                    offset += len(part.get("text", ""))
+
+    def _cite(self, annotation: dict[str, Any], offset: int) -> None:
+        start, end = (offset + (annotation.get(edge) or 0) for edge in ("start_index", "end_index"))
+        self.cite(web_citation(annotation, start=start, end=end))
 
     def on_reply(self, body: Any) -> None:
         if not body.get("error") and isinstance(body.get("output"), list):

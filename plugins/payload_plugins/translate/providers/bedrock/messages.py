@@ -60,6 +60,8 @@ class MessageWriter:
         self._document_names: Counter[str] = Counter()
         self.called: dict[str, None] = {}
         request.take("past_reasoning")
+        if family.is_claude:
+            request.take("cited_documents")
         if self._takes_extras:
             request.take("cache_markers")
             request.take("tool_errors")
@@ -101,9 +103,11 @@ class MessageWriter:
         media_type = media_type_of(part)
         if not (name := _FORMATS[part.kind].get(media_type)):
             raise untranslatable(f'media of the type "{media_type[:100]}"')
-        block = {"format": name, "source": source}
+        block: Json = {"format": name, "source": source}
         if part.kind == "document":
             title = _NOT_IN_DOCUMENT_NAME.sub(" ", part.name[:150]).strip() or "document"
             self._document_names[title] += 1
             block["name"] = title if (uses := self._document_names[title]) == 1 else f"{title} [{uses}]"
+            if part.cited and self._family.is_claude:
+                block["citations"] = {"enabled": True}
         return {part.kind: block}

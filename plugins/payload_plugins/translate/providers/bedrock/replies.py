@@ -3,14 +3,25 @@
 import base64
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from payload_plugins.translate import Json
+from payload_plugins.translate.citing import CitingNormaliser, web_citation
 from payload_plugins.translate.providers.bedrock.event_stream import EventStreamFrame
 from payload_plugins.translate.providers.bedrock.family import Family
 from payload_plugins.translate.signatures import BEDROCK, tagged
 from payload_processor import Reject
-from payload_processor.streaming import Frame, Limits, Normaliser, Phase, StateBudget, StreamError, Usage, Violation
+from payload_processor.streaming import (
+    Citation,
+    Frame,
+    Limits,
+    Phase,
+    StateBudget,
+    StreamError,
+    Usage,
+    Violation,
+)
 
 _FINISH_REASONS = {
     "max_tokens": "length",
@@ -37,10 +48,15 @@ _STATUSES = {
     "InternalServerException": 500,
     "ServiceUnavailableException": 503,
 }
+_DOCUMENT_PLACES = {
+    "documentChar": ("char_location", "char_index"),
+    "documentPage": ("page_location", "page_number"),
+    "documentChunk": ("content_block_location", "block_index"),
+}
 _BAD_KEY = re.compile(r"API key (?:is valid|format)|token has expired", re.IGNORECASE)
 
 
-class ConverseNormaliser(Normaliser):
+class ConverseNormaliser(CitingNormaliser):
     """A stream is complete once it has had both messageStop and the metadata that follows it."""
 
     def __init__(self, model: str, limits: Limits, family: Family) -> None:
@@ -83,6 +99,8 @@ class ConverseNormaliser(Normaliser):
             elif reasoning := block.get("reasoningContent"):
                 block = {"reasoningContent": reasoning.get("reasoningText") or reasoning}
             elif cited := block.get("citationsContent"):
+                for citation in cited.get("citations") or ():
+                    self.cite_part(index, _citation(citation))
                 block = {"text": "".join(piece.get("text", "") for piece in cited.get("content") or ())}
             self._read_delta(block, index)
             self._end_block(index)
@@ -98,6 +116,8 @@ class ConverseNormaliser(Normaliser):
             self.text(delta["text"], index)
         elif "toolUse" in delta and index in self._client_calls:
             self.tool_call(delta["toolUse"].get("input"), index)
+        elif "citation" in delta:
+            self.cite_part(index, _citation(delta["citation"]))
         elif reasoning := delta.get("reasoningContent"):
             self.reasoning(reasoning.get("text"), index)
             if signature := reasoning.get("signature"):
@@ -134,6 +154,19 @@ class ConverseNormaliser(Normaliser):
             names = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
             fresh, output, read, written = (None if counts.get(n) is None else max(int(counts[n]), 0) for n in names)
             self.usage = Usage(None if fresh is None else fresh + (read or 0) + (written or 0), output, read, written)
+
+
+def _citation(fields: Json) -> Citation:
+    places = fields.get("location") or {}
+    quote = "".join(piece.get("text", "") for piece in fields.get("sourceContent") or ())
+    citation = web_citation({**fields, **(places.get("web") or {}), "cited_text": quote})
+    for name, (kind, unit) in _DOCUMENT_PLACES.items():
+        if place := places.get(name):
+            span = {f"{edge}_{unit}": int(place.get(edge, 0)) for edge in ("start", "end")}
+            return replace(
+                citation, location={"type": kind, "document_index": int(place.get("documentIndex", 0)), **span}
+            )
+    return citation
 
 
 def with_message(body: Any) -> Any:

@@ -1,9 +1,10 @@
-"""Cohere's chat replies. A tool plan is reasoning, not answer text. Citations have no place in either client API."""
+"""Cohere's chat replies. A tool plan is reasoning, not answer text."""
 
 from typing import Any
 
 from payload_plugins.translate import Json
-from payload_processor.streaming import Frame, Normaliser, Phase, StreamError, Usage, Violation, token_count
+from payload_plugins.translate.citing import CitingNormaliser, web_citation
+from payload_processor.streaming import Frame, Phase, StreamError, Usage, Violation, token_count
 
 _PLAN_PART = 0
 _FINISH_REASONS = {"MAX_TOKENS": "length", "TOOL_CALL": "tool_calls"}
@@ -19,7 +20,7 @@ def _call_part(index: int | None) -> int:
     return 2 * (index or 0) + 2
 
 
-class CohereNormaliser(Normaliser):
+class CohereNormaliser(CitingNormaliser):
     _call_with_arguments = 0  # the part of the last call whose arguments have begun
 
     def on_frame(self, frame: Frame) -> None:
@@ -34,6 +35,8 @@ class CohereNormaliser(Normaliser):
                 self.reasoning(delta["message"].get("tool_plan"), _PLAN_PART)
             case "tool-call-delta" | "tool-call-start":
                 self._on_call(delta["message"]["tool_calls"], event.get("index"))
+            case "citation-start":
+                self._on_citation(delta["message"]["citations"])
             case "content-end":
                 self.end_part(_content_part(event.get("index")))
             case "tool-call-end":
@@ -53,6 +56,8 @@ class CohereNormaliser(Normaliser):
         self.reasoning(message.get("tool_plan"), _PLAN_PART)
         for index, content in enumerate(message.get("content") or ()):
             self._on_content(content, index)
+        for citation in message.get("citations") or ():
+            self._on_citation(citation)
         for index, call in enumerate(message.get("tool_calls") or ()):
             self._on_call(call, index)
         self._on_ending(body)
@@ -67,6 +72,14 @@ class CohereNormaliser(Normaliser):
         self.reasoning(content.get("thinking"), _content_part(index))
         self.text(content.get("text"), _content_part(index))
 
+    def _on_citation(self, citation: Json) -> None:
+        if citation.get("type", "TEXT_CONTENT") != "TEXT_CONTENT":  # its place is in the reasoning
+            return
+        offset = self.part_starts.get(_content_part(citation.get("content_index")), 0)
+        start, end = (offset + (citation.get(edge) or 0) for edge in ("start", "end"))
+        for source in citation.get("sources") or ():
+            self.cite(web_citation(source.get("document") or source.get("tool_output"), start=start, end=end))
+
     def _on_call(self, call: Json, index: int | None) -> None:
         function, part = call.get("function") or {}, _call_part(index)
         if name := function.get("name"):
@@ -80,10 +93,13 @@ class CohereNormaliser(Normaliser):
     def _on_ending(self, ending: Json) -> None:
         if usage := ending.get("usage"):
             tokens = usage.get("tokens") or usage.get("billed_units") or {}
+            read, cached = token_count(tokens.get("input_tokens")), token_count(usage.get("cached_tokens"))
+            if cached and cached > (read or 0):  # the billed count leaves out what was cached
+                read = (read or 0) + cached
             self.usage = Usage(
-                token_count(tokens.get("input_tokens")),
+                read,
                 token_count(tokens.get("output_tokens")),
-                token_count(usage.get("cached_tokens")),
+                cached,
                 reasoning_tokens=token_count(tokens.get("reasoning_tokens")),
             )
         reason = ending.get("finish_reason")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from payload_plugins.translate import Json
+from payload_plugins.translate.providers.gemini.citations import Sources
 from payload_plugins.translate.providers.gemini.contents import OWN_ID_PREFIX
 from payload_plugins.translate.signatures import GEMINI, tagged
 from payload_processor import Reject, load_json
@@ -23,6 +24,7 @@ from payload_processor.streaming import (
     ToolCallDelta,
     Usage,
     Violation,
+    token_count,
 )
 
 _FILTERED = (
@@ -45,6 +47,7 @@ class _Candidate:
     """Gemini numbers no parts, so a new one begins whenever the kind of content changes."""
 
     index: int
+    sources: Sources
     part: int = -1
     kind: type[Delta] | None = None
     has_thoughts: bool = False
@@ -101,6 +104,9 @@ class GeminiNormaliser(Normaliser):
                 self._read_part(part, candidate, logprobs)
                 if part.get("text") and not part.get("thought"):
                     logprobs = None  # they cover the whole chunk
+            if "groundingMetadata" in entry or "citationMetadata" in entry:
+                for citation in candidate.sources.citations(entry):
+                    self.cite(citation)
             if reason and reason != "FINISH_REASON_UNSPECIFIED":
                 candidate.is_finished = True
                 self.finish(_FINISH_REASONS.get(reason, "stop"), candidate.index, reason)
@@ -126,6 +132,7 @@ class GeminiNormaliser(Normaliser):
                 self._sign(signature, candidate)
             if text:
                 self.text(text, self._continue(candidate, TextDelta), choice, logprobs)
+                candidate.sources.add_text(text)
             if not follows_thoughts:
                 self._sign(signature, candidate)
 
@@ -143,7 +150,7 @@ class GeminiNormaliser(Normaliser):
     def _candidate(self, index: int) -> _Candidate:
         if index not in self._candidates:
             self.count_item()
-            self._candidates[index] = _Candidate(index)
+            self._candidates[index] = _Candidate(index, Sources(index))
         return self._candidates[index]
 
     def _continue(self, candidate: _Candidate, kind: type[Delta]) -> int:
@@ -163,6 +170,8 @@ def _usage(counts: Json) -> Usage | None:
     prompt, answer, cached, thoughts = (max(int(counts[name]), 0) if counts.get(name) else None for name in names)
     if prompt is None and answer is None and thoughts is None:
         return None
+    if from_tools := token_count(counts.get("toolUsePromptTokenCount")):  # input that the prompt's count leaves out
+        prompt = (prompt or 0) + from_tools
     return Usage(prompt, (answer or 0) + (thoughts or 0), cached, None, thoughts)
 
 

@@ -1,11 +1,12 @@
 """Mistral's replies: OpenAI's chunks, with lists of content and looser tool calls."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from payload_plugins.translate import Json
+from payload_plugins.translate.citing import web_citation
 from payload_plugins.translate.signatures import MISTRAL, tagged
-from payload_processor.streaming import ChatNormaliser, Limits, Phase, StreamError, Violation, token_count
+from payload_processor.streaming import ChatNormaliser, Limits, Phase, StreamError, Violation
 
 _NO_ID = "null"
 
@@ -15,6 +16,7 @@ class _Choice:
     echoed: int | None  # how much of the prefill the reply has repeated; None once that is over
     thought: int = 0  # the part for reasoning, which a signature closes
     call_count: int = 0
+    length: int = 0  # of its text so far
     calls: dict[Any, tuple[int, Any]] = field(default_factory=dict)  # by Mistral's index: our part, and the id
 
 
@@ -26,12 +28,6 @@ class MistralNormaliser(ChatNormaliser):
         self._prefill = prefill
         self._choices: dict[int, _Choice] = {}
 
-    def on_chunk(self, chunk: dict[str, Any]) -> None:
-        super().on_chunk(chunk)
-        if (usage := chunk.get("usage")) and self.usage and self.usage.cached_tokens is None:
-            cached = (usage.get("prompt_token_details") or {}).get("cached_tokens", usage.get("num_cached_tokens"))
-            self.usage = replace(self.usage, cached_tokens=token_count(cached))
-
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
         if (state := self._choices.get(index)) is None:
             self.count_item()
@@ -42,6 +38,8 @@ class MistralNormaliser(ChatNormaliser):
             for item in content:
                 if item.get("type") == "thinking":
                     self._on_thinking(item, state, index)
+                elif item.get("type") == "tool_reference":
+                    self.cite(web_citation(item, start=state.length, end=state.length, choice=index))
                 else:
                     self._on_text(
                         item.get("text"), state, index, choice.get("logprobs") if item is content[-1] else None
@@ -67,6 +65,7 @@ class MistralNormaliser(ChatNormaliser):
                 state.echoed = seen + len(text) if seen + len(text) < length else None
                 text = text[length - seen :]
         self.text(text, 0, index, logprobs)
+        state.length += len(text or "")
 
     def _on_thinking(self, item: Json, state: _Choice, index: int) -> None:
         thinking = item.get("thinking") or ()

@@ -34,9 +34,8 @@ class LinesNormaliser(Normaliser):
             self.text(line.get("response"))
         if line.get("done"):
             if "prompt_eval_count" in line or "eval_count" in line:  # a zero is left out
-                self.usage = Usage(
-                    token_count(line.get("prompt_eval_count", 0)), token_count(line.get("eval_count", 0))
-                )
+                read, written = (token_count(line.get(name, 0)) for name in ("prompt_eval_count", "eval_count"))
+                self.usage = Usage(read, written, token_count(line.get("prompt_eval_cached_count")))
             self.finish("length" if reason == "length" else "stop", provider_reason=reason)
             self.complete()
 
