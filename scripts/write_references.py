@@ -1,11 +1,14 @@
-"""Writes docs/plugins.md and docs/flags.md from the code. With --check, fails if they are out of date."""
+"""Writes the reference pages in docs/ from the code. With --check, fails if they are out of date."""
 
 import inspect
+import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from payload_plugins.translate.models.rules import ModelRules
+from payload_plugins.translate.models.table import BuiltInRule, built_in_rules
 from payload_processor.api.limits import Limits
 from payload_processor.cli import COMMANDS, build_parser
 from payload_processor.cli.describe import hooks_of, parameter_rows
@@ -84,8 +87,37 @@ def flag_reference() -> Iterator[str]:
     yield from section("test", "test", ["--config-file", "--explain", "--junit"])
 
 
+def model_reference() -> Iterator[str]:
+    def code(values: Iterable[object]) -> str:
+        return ", ".join(f"`{value}`" for value in values)
+
+    def row(entry: BuiltInRule) -> list[str]:
+        versions = [
+            f"{word} {version}" for word, version in (("since", entry.since), ("before", entry.before)) if version
+        ]
+        where = ", ".join(entry.providers) or "all"
+        named = entry.model_dump(
+            mode="json", by_alias=True, include=entry.model_fields_set & {*ModelRules.model_fields}
+        )
+        rules = code(f"{name}: {json.dumps(value)}" for name, value in named.items())
+        models = ", ".join([code(entry.models), *versions])
+        return [models, where + " (translated only)" * entry.only_translated, rules, entry.source]
+
+    yield "# What each model accepts"
+    yield (
+        "These are the built-in rules by which [requests are fitted](fitting.md) to their model. Every row that\n"
+        "matches a model applies, and a later row wins over an earlier one. The keys are those of a backend's\n"
+        "`modelRules`, which [Plugins](plugins.md#translate) explains. The rules were taken from the sources named\n"
+        'here, and were not tried on live accounts. "pydantic-ai" means the model profiles of pydantic-ai 2.82.'
+    )
+    for heading, entries in built_in_rules().items():
+        yield f"## {heading}"
+        yield table(["Models", "Providers", "Rules", "Source"], map(row, entries))
+
+
 def main() -> int:
-    for name, blocks in (("plugins.md", plugin_reference()), ("flags.md", flag_reference())):
+    pages = {"plugins.md": plugin_reference(), "flags.md": flag_reference(), "model-rules.md": model_reference()}
+    for name, blocks in pages.items():
         file, text = DOCS / name, "\n\n".join([NOTICE, *blocks]) + "\n"
         if "--check" not in sys.argv:
             file.write_text(text)

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 
 from anthropic.types.message_create_params import MessageCreateParams
-from huggingface_hub.inference._generated.types import ChatCompletionInput
 from openai.types.chat import CompletionCreateParams
 from openai.types.responses.response_create_params import ResponseCreateParams
 
@@ -146,8 +145,6 @@ def assert_sdk_takes(provider, request):
         provider
     ):
         check(request.path, body)
-    elif provider == "huggingface":
-        assert body.keys() <= ChatCompletionInput.__annotations__.keys()
     else:
         assert_typed(body if provider == "azure" else _without(body, _SERVERS_OWN), CompletionCreateParams)
 

@@ -8,7 +8,7 @@ import random
 import pytest
 
 from payload_processor import ReasoningDelta, Signature, ToolCallDelta
-from payload_processor.testing import BackendReply
+from payload_processor.testing import BackendReply, Harness
 from tests.translate.backends import chunk, dropped, sse
 from tests.translate.clouds import bedrock_reply, gemini_reply
 from tests.translate.fleet import (
@@ -36,6 +36,12 @@ THINKING = {
 # Those that read each other's signatures.
 KIN = [{"anthropic", "anthropic-old", "vertex-claude", "bedrock"}, {"gemini", "vertex"}]
 UNSIGNED = {"openai", "ollama", "cohere"}
+
+
+@pytest.fixture(scope="module")
+def gateway():
+    with Harness(fleet()) as harness:
+        yield harness
 
 
 def seal(name):
@@ -112,8 +118,8 @@ def hold(gateway, name, api, rounds, chance):
 
 @pytest.mark.parametrize("api", PATHS)
 @pytest.mark.parametrize("first", FLEET)
-def test_a_conversation_goes_on_with_every_other_model(harness, first, api):
-    gateway, chance = harness(fleet()), random.Random(f"{first} {api}")
+def test_a_conversation_goes_on_with_every_other_model(gateway, first, api):
+    chance = random.Random(f"{first} {api}")
     body, call_count = hold(gateway, first, api, 2, chance)
     key = "input" if api == "responses" else "messages"
     for second in FLEET:
@@ -138,9 +144,8 @@ def test_a_conversation_goes_on_with_every_other_model(harness, first, api):
 
 @pytest.mark.parametrize("api", PATHS)
 @pytest.mark.parametrize("name", ["anthropic-old", "bedrock"])
-def test_a_budget_is_left_out_while_another_models_round_of_calls_is_open(harness, name, api):
-    gateway = harness(fleet())
+def test_a_budget_is_left_out_while_another_models_round_of_calls_is_open(gateway, name, api):
     body, _ = hold(gateway, "gemini", api, 1, random.Random(1))
-    result = gateway.send(body | {"model": name}, bedrock_reply([], False), path=PATHS[api])
+    result = gateway.send(body | {"model": name}, BackendReply({"error": "no"}, status=400), path=PATHS[api])
     assert b"budget_tokens" not in result.upstream.raw
     assert dropped(result) & {"thinking", "reasoning_effort", "reasoning.effort"}

@@ -1,9 +1,9 @@
 """Sampling, limits, the choice of tools, the user's id, and the level of effort."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 
+from payload_plugins.translate.models.stand_ins import hashed_user
 from payload_plugins.translate.neutral import ChatRequest, Reasoning
 
 # Models that refuse a setting still take its default value.
@@ -26,7 +26,7 @@ def fit_settings(request: ChatRequest) -> None:
         request.tool_choice = None
         request.drop("tool_choice")
     if request.user and rules.user_ids and not re.fullmatch(rules.user_ids, request.user):
-        request.user = hashlib.sha256(request.user.encode(errors="surrogatepass")).hexdigest()
+        request.user = hashed_user(request.user)
         request.tidied("user")
 
 

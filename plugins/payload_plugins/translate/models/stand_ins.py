@@ -8,6 +8,10 @@ _NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 _ALPHANUMERIC = string.ascii_letters + string.digits
 
 
+def hashed_user(user: str) -> str:
+    return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()
+
+
 def fitted(text: str, pattern: str | None) -> str:
     return text if pattern is None or re.fullmatch(pattern, text) else stand_in(text, pattern)
 

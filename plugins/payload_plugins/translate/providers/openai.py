@@ -19,6 +19,7 @@ from payload_plugins.translate import (
 )
 from payload_plugins.translate.endpoints import OPENAI_APIS
 from payload_plugins.translate.fitting.settings import fit_effort
+from payload_plugins.translate.fitting.state import remove_foreign_state
 from payload_plugins.translate.formats.responses.replies import SigningNormaliser
 from payload_plugins.translate.formats.responses.write import responses_body
 from payload_plugins.translate.providers.cloud_bodies import merged, only
@@ -125,6 +126,7 @@ class OpenAI(Provider):
         if self.uses_responses(request):
             return Call(self.path("/v1/responses", request.model), self._responses_body(request))
         fit_effort(request, on_chat_api=True)
+        remove_foreign_state(request, {*self.signers(request.model)} - {OPENAI})  # chat has no place for that
         # Compatible servers take back the reasoning that they wrote. OpenAI shows none, and takes none.
         body = openai_chat_body(request, without=("past_reasoning",) if self.is_hosted else ())
         field = self.options.max_tokens_field or ("max_completion_tokens" if self.is_hosted else "max_tokens")

@@ -1,10 +1,9 @@
 """The outline of a chat request."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Literal
 
 from payload_plugins.translate.fitting.passed.outline import Outline, changed, is_plain_dialogue, without
-from payload_plugins.translate.fitting.settings import fit_effort
 from payload_plugins.translate.neutral import Json, Message, Part, ToolCallPart, ToolResultPart
 from payload_plugins.translate.signatures import is_backend_signer
 
@@ -12,6 +11,7 @@ _SETTINGS = (
     *("max_tokens", "temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logit_bias"),
     *("logprobs", "stop", "seed", "n", "user"),
 )
+_PATHS = {name: (name,) for name in _SETTINGS}
 _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "system": "system",
     "developer": "system",
@@ -22,13 +22,16 @@ _STANDS_FOR_CONTENT = ("tool_calls", "function_call", "audio", "refusal")
 
 
 class ChatOutline(Outline):
-    settings: ClassVar = {name: (name,) for name in _SETTINGS}
     schema_fields = ("tools", "response_format")
     spellings: ClassVar = {"output": "response_format", "reasoning": "reasoning_effort"}
 
     @staticmethod
     def is_plain(body: Json) -> bool:
         return is_plain_dialogue(body.get("messages"), ("system", "user"))
+
+    def setting_paths(self) -> Mapping[str, tuple[str, ...]]:
+        has_newer_limit = "max_completion_tokens" in self.body
+        return _PATHS | {"max_tokens": ("max_completion_tokens",)} if has_newer_limit else _PATHS
 
     def choice_and_output(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return ("tool_choice", "function"), ("response_format", "json_schema")
@@ -38,9 +41,7 @@ class ChatOutline(Outline):
 
     def fit_reasoning(self) -> None:
         had_logprobs = self.request.logprobs is not None
-        self.read_effort("reasoning_effort")
-        fit_effort(self.request, on_chat_api=True)
-        self.write_effort("reasoning_effort")
+        self.fit_effort_at("reasoning_effort", on_chat_api=True)
         if had_logprobs and self.request.logprobs is None:
             self.put(("top_logprobs",), None)
 

@@ -1,5 +1,6 @@
 """The outline of a Messages request."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from payload_plugins.translate.fitting.passed.outline import Outline, changed, is_plain_dialogue, is_plain_text, without
@@ -11,14 +12,14 @@ from payload_plugins.translate.neutral import Json, Message, Part, ReasoningPart
 _TOP_LEVEL = "system"  # the source of the message that stands for that field
 _THINKING_ON = {"enabled", "adaptive"}
 _KNOWN_FORMS = (None, "enabled", "disabled", "adaptive", "between_tools")
+_PATHS = {
+    **{name: (name,) for name in ("max_tokens", "temperature", "top_p", "top_k")},
+    "stop": ("stop_sequences",),
+    "user": ("metadata", "user_id"),
+}
 
 
 class MessagesOutline(Outline):
-    settings: ClassVar = {
-        **{name: (name,) for name in ("max_tokens", "temperature", "top_p", "top_k")},
-        "stop": ("stop_sequences",),
-        "user": ("metadata", "user_id"),
-    }
     schema_fields = ("tools", "output_config", "output_format")
     spellings: ClassVar = {"output": "output_config.format", "reasoning": "thinking", "effort": "output_config.effort"}
 
@@ -29,6 +30,9 @@ class MessagesOutline(Outline):
             return False
         # Whether thinking can be on depends on who speaks last.
         return is_plain_dialogue(messages, ("user",)) and not ("thinking" in body and _ends_with_prefill(messages))
+
+    def setting_paths(self) -> Mapping[str, tuple[str, ...]]:
+        return _PATHS
 
     def choice_and_output(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return ("tool_choice",), ("output_format",) if "output_format" in self.body else ("output_config", "format")

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 from payload_plugins.translate.fitting import fit
+from payload_plugins.translate.fitting.settings import fit_effort
 from payload_plugins.translate.fitting.state import BILLING_HEADER
 from payload_plugins.translate.models.rules import ModelRules
 from payload_plugins.translate.neutral import (
@@ -30,7 +31,6 @@ _NEXT_ROLE = {"system": "user", "user": "assistant", "assistant": "user"}
 class Outline(ABC):
     """Serves one request. `body` is a copy of the top level, in which a field is replaced only if it changes."""
 
-    settings: ClassVar[Mapping[str, tuple[str, ...]]]  # for each neutral setting, the path to it
     schema_fields: ClassVar[tuple[str, ...]]
     spellings: ClassVar[dict[str, str]]
     text_type = "text"
@@ -45,6 +45,10 @@ class Outline(ABC):
     @abstractmethod
     def is_plain(body: Json) -> bool:
         """Whether the conversation is one that every model takes. Most are, and are spared the reading."""
+
+    @abstractmethod
+    def setting_paths(self) -> Mapping[str, tuple[str, ...]]:
+        """Where the body has each neutral setting."""
 
     @abstractmethod
     def read_conversation(self) -> list[Message]: ...
@@ -65,13 +69,15 @@ class Outline(ABC):
 
     def mend(self, *, with_conversation: bool) -> None:
         request, (choice_path, output_path) = self.request, self.choice_and_output()
-        given = {name: self.get(*path) for name, path in self.settings.items()}
+        paths = self.setting_paths()
+        given = {name: self.get(*path) for name, path in paths.items() if path[0] in self.body}
         given = {name: value for name, value in given.items() if value not in (None, _NO_EFFECT.get(name))}
         for name, value in given.items():
             setattr(request, name, value)
-            request.spellings[name] = ".".join(self.settings[name])
+            request.spellings[name] = ".".join(paths[name])
         request.messages = self.read_conversation() if with_conversation else []
-        request.tools = [self._tool(tool) for tool in self.body.get("tools") or ()]
+        tools = self.body.get("tools")
+        request.tools = [self._tool(tool) for tool in tools] if isinstance(tools, list) else []
         request.tool_choice = choice = self._choice(choice_path)
         if isinstance(schema := self.get(*output_path, "schema"), dict):
             request.output = JsonOutput(schema, strict=self.get(*output_path, "strict"))
@@ -79,7 +85,7 @@ class Outline(ABC):
         self.fit_reasoning()
         for name, value in given.items():
             if (fitted := getattr(request, name)) is not value:
-                self.put(self.settings[name], None if fitted == [] else fitted)
+                self.put(paths[name], None if fitted == [] else fitted)
         if with_conversation:
             self.write_conversation(request.messages)
         if request.tools:
@@ -169,12 +175,12 @@ class Outline(ABC):
             self.request.drop("messages.call_signature")
         return call
 
-    def read_effort(self, *path: str) -> None:
-        effort = self.get(*path)
-        self.request.reasoning = None if effort is None else Reasoning(effort != "none", effort)
-
-    def write_effort(self, *path: str) -> None:
-        self.put(path, self.request.reasoning.level if self.request.reasoning else None)
+    def fit_effort_at(self, *path: str, on_chat_api: bool) -> None:
+        request, effort = self.request, self.get(*path)
+        request.reasoning = asked = Reasoning(effort != "none", effort) if effort else None
+        fit_effort(request, on_chat_api=on_chat_api)
+        if request.reasoning is not asked:
+            self.put(path, request.reasoning.level if request.reasoning else None)
 
 
 def is_plain_dialogue(messages: Any, first_roles: tuple[str, ...]) -> bool:

@@ -1,12 +1,12 @@
 """The outline of a Responses request. Any item but a user's or system message is one part."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import ClassVar
 
 from payload_plugins.translate.fitting.passed.gateway_items import remove_gateway_state
 from payload_plugins.translate.fitting.passed.outline import Outline, changed, is_plain_dialogue
-from payload_plugins.translate.fitting.settings import fit_effort
 from payload_plugins.translate.neutral import (
     Json,
     MediaPart,
@@ -20,6 +20,10 @@ from payload_plugins.translate.signatures import OPENAI, tagged
 
 _INSTRUCTIONS = "instructions"  # the source of the message that stands for that field
 _STORED = ("previous_response_id", "conversation")
+_PATHS = {
+    "max_tokens": ("max_output_tokens",),
+    **{one: (one,) for one in ("temperature", "top_p", "user")},
+}
 
 
 class _Item(MediaPart):
@@ -29,10 +33,6 @@ class _Item(MediaPart):
 
 
 class ResponsesOutline(Outline):
-    settings: ClassVar = {
-        "max_tokens": ("max_output_tokens",),
-        **{one: (one,) for one in ("temperature", "top_p", "user")},
-    }
     schema_fields = ("tools", "text")
     spellings: ClassVar = {
         "output": "text.format",
@@ -45,6 +45,9 @@ class ResponsesOutline(Outline):
     def is_plain(body: Json) -> bool:
         return is_plain_dialogue(body.get("input"), ("user",))
 
+    def setting_paths(self) -> Mapping[str, tuple[str, ...]]:
+        return _PATHS
+
     def choice_and_output(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         return ("tool_choice",), ("text", "format")
 
@@ -52,9 +55,7 @@ class ResponsesOutline(Outline):
         return (tool, "parameters") if tool.get("type") in ("function", "custom") else None
 
     def fit_reasoning(self) -> None:
-        self.read_effort("reasoning", "effort")
-        fit_effort(self.request, on_chat_api=False)
-        self.write_effort("reasoning", "effort")
+        self.fit_effort_at("reasoning", "effort", on_chat_api=False)
 
     def read_conversation(self) -> list[Message]:
         for name in remove_gateway_state(self.body):
@@ -65,8 +66,8 @@ class ResponsesOutline(Outline):
             messages.insert(0, Message("system", self.read_content(instructions), source=_INSTRUCTIONS))
         # This API pairs by id wherever the items stand, and the other half of a pair may be stored.
         parts = [part for message in messages for part in message.parts]
-        called = {part.id for part in parts if isinstance(part, ToolCallPart)}
-        answered = {part.call_id for part in parts if isinstance(part, ToolResultPart)}
+        called = Counter(part.id for part in parts if isinstance(part, ToolCallPart))
+        answered = Counter(part.call_id for part in parts if isinstance(part, ToolResultPart))
         is_stored = any(map(self.body.get, _STORED)) or any(_kind(item) == "item_reference" for item in items)
         rules = self.request.rules
         update: Json = {"unpaired_calls": rules.unpaired_calls or is_stored or called == answered}

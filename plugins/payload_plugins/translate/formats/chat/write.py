@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from payload_plugins.translate.models.stand_ins import hashed_user
 from payload_plugins.translate.neutral import (
     ChatRequest,
     Json,
@@ -20,6 +21,7 @@ from payload_plugins.translate.neutral import (
 from payload_plugins.translate.server_state import extra_content, message_fields
 
 SAMPLING = ("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "n", "user")
+_MAX_USER_CHARS = 64  # OpenAI's limit, for the providers of other packages, which the table does not know
 
 
 def openai_chat_body(request: ChatRequest, *, without: Collection[str] = ()) -> Json:
@@ -34,6 +36,8 @@ def openai_chat_body(request: ChatRequest, *, without: Collection[str] = ()) -> 
     writer = _MessageWriter(wanted("message_names"), wanted("image_detail"), wanted("past_reasoning"))
     body: Json = {"model": request.model, "messages": writer.write(request.messages)}
     body |= request.take_as(*(name for name in ("max_tokens", *SAMPLING) if name not in without))
+    if request.rules.user_ids is None and len(body.get("user", "")) > _MAX_USER_CHARS:
+        body["user"] = hashed_user(body["user"])
     if wanted("tools"):
         strict = wanted("strict_tools")
         body["tools"] = [_tool(tool, strict) for tool in request.tools]
