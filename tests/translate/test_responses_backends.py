@@ -122,6 +122,18 @@ def test_a_chat_request_in_the_words_of_responses(harness):
     assert dropped(result) == {"max_tokens", "stop", "seed"}
 
 
+def test_encrypted_reasoning_goes_only_to_the_backend_that_made_it(harness):
+    backends = [backend_config(name=name, models=[name], options=ONLY_RESPONSES) for name in ("one", "two")]
+    gateway = harness(translate(*backends))
+    said = gateway.send(chat(model="one"), reply_with(REASONING, message("Hi"))).body["choices"][0]["message"]
+    messages = [*chat()["messages"], said, *chat()["messages"]]
+    same, other = (
+        gateway.send({"model": name, "messages": messages}, reply_with(message("Hi"))) for name in ("one", "two")
+    )
+    assert (REASONING in same.upstream.body["input"], dropped(same)) == (True, set())
+    assert (b"gAAA" in other.upstream.raw, len(dropped(other))) == (False, 1)
+
+
 def test_a_model_that_cannot_think_is_not_asked_for_its_reasoning(harness):
     gateway = harness(translate(backend_config(options=ONLY_RESPONSES)))
     assert "include" not in gateway.send(chat(model="gpt-4.1")).upstream.body

@@ -118,9 +118,8 @@ class OpenAI(Provider):
         fit_effort(request, on_chat_api=False)
         may_think = request.rules.thinking != ()
         configured = self.take_configured(request)
-        return merged(
-            responses_body(request, may_think=may_think, takes_plain_reasoning=not self.is_hosted), configured
-        )
+        body = responses_body(request, self.config.name, may_think=may_think, takes_plain_reasoning=not self.is_hosted)
+        return merged(body, configured)
 
     def chat(self, request: ChatRequest) -> Call:
         if self.uses_responses(request):
@@ -136,7 +135,9 @@ class OpenAI(Provider):
 
     def normaliser(self, request: GenerationRequest, headers: Headers) -> Normaliser:
         if self.uses_responses(request):
-            return SigningNormaliser(request.model, self.limits)
+            signing = SigningNormaliser(request.model, self.limits)
+            signing.backend = self.config.name
+            return signing
         normaliser = CompatibleChat(request.model, self.limits)
         normaliser.require_done, normaliser.signer = self._require_done, backend_signer(self.config.name)
         return normaliser

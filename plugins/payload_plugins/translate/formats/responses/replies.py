@@ -10,6 +10,7 @@ from payload_processor.streaming import Frame, ResponsesNormaliser
 class SigningNormaliser(CitingNormaliser, ResponsesNormaliser):
     """Reports a reasoning item's id and encrypted content as a redacted block, after the item's summary."""
 
+    backend = ""  # its name. Only the account that encrypted an item can read it, and others refuse it.
     _cites_by_events = False
 
     def on_frame(self, frame: Frame) -> None:
@@ -21,7 +22,7 @@ class SigningNormaliser(CitingNormaliser, ResponsesNormaliser):
                 case {"type": "response.output_item.done", "item": {"type": "reasoning"} as item, "output_index": part}:
                     if encrypted := item.get("encrypted_content"):
                         id = str(item.get("id") or "").partition(":")[0]
-                        self.signature(tagged(OPENAI, f"{id}:{encrypted}"), part, redacted=True)
+                        self.signature(tagged(OPENAI, f"{self.backend}:{id}:{encrypted}"), part, redacted=True)
                         self.end_part(part)
 
     def _read_citations(self, event: dict[str, Any]) -> None:
@@ -48,9 +49,9 @@ class SigningNormaliser(CitingNormaliser, ResponsesNormaliser):
         super().on_reply(body)
 
 
-def reasoning_item(signature: str) -> dict[str, Any] | None:
-    """The item again, from what `SigningNormaliser` reported. None for any other signature."""
-    id, _, encrypted = signed_by(OPENAI, signature).partition(":")
+def reasoning_item(signature: str, backend: str) -> dict[str, Any] | None:
+    """The item again, from what `SigningNormaliser` reported for this backend. None for any other signature."""
+    id, _, encrypted = signed_by(backend, signed_by(OPENAI, signature)).partition(":")
     if not encrypted:
         return None
     return {"type": "reasoning", **({"id": id} if id else {}), "summary": [], "encrypted_content": encrypted}

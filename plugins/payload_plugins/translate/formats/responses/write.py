@@ -29,10 +29,10 @@ _SAME_IN_CHAT = (
 )
 
 
-def responses_body(request: ChatRequest, *, may_think: bool, takes_plain_reasoning: bool) -> Json:
+def responses_body(request: ChatRequest, backend: str, *, may_think: bool, takes_plain_reasoning: bool) -> Json:
     request.take("image_detail")
     request.take("past_reasoning")
-    writer = _ItemWriter(request, takes_plain_reasoning)
+    writer = _ItemWriter(request, backend, takes_plain_reasoning)
     body: Json = {
         "model": request.model,
         "input": [item for message in request.messages for item in writer.items(message)],
@@ -71,8 +71,9 @@ def _add_chat_fields(request: ChatRequest, body: Json) -> None:
 
 
 class _ItemWriter:
-    def __init__(self, request: ChatRequest, takes_plain_reasoning: bool) -> None:
+    def __init__(self, request: ChatRequest, backend: str, takes_plain_reasoning: bool) -> None:
         self._request = request
+        self._backend = backend
         self._takes_plain_reasoning = takes_plain_reasoning
 
     def items(self, message: Message) -> Iterator[Json]:
@@ -91,7 +92,7 @@ class _ItemWriter:
         if any(isinstance(part, MediaPart) for part in parts):
             raise untranslatable("images or files in an assistant message")
         thoughts = [part for part in parts if isinstance(part, ReasoningPart)]
-        is_encrypted = any(reasoning_item(part.signature) for part in thoughts)
+        is_encrypted = any(reasoning_item(part.signature, self._backend) for part in thoughts)
         items: list[Json] = []
         for is_text, run in groupby(parts, lambda part: isinstance(part, TextPart)):
             if is_text:
@@ -111,7 +112,7 @@ class _ItemWriter:
 
     def _reasoning(self, part: ReasoningPart, *, is_summary: bool) -> list[Json]:
         """Beside encrypted reasoning, plain text is only its summary, which the model does not read."""
-        if item := reasoning_item(part.signature):
+        if item := reasoning_item(part.signature, self._backend):
             return [item]
         if is_summary and not part.signature:
             return []
