@@ -212,6 +212,7 @@ def test_without_counting_no_response_is_needed():
         (keys(client(keys=[{"env": "NO_SUCH_TEAM_KEY"}])), "NO_SUCH_TEAM_KEY is not set"),
         (keys(client(keys=[{"sha256": digest("a"), "env": "HOME"}])), "only one of sha256 and env"),
         (keys(client(keys=[{"sha256": digest("a"), "expires": 20270301}])), "expected a date"),
+        (keys(client(keys=[{"sha256": digest("a"), "expires": "01/03/2027"}])), "expected a date"),
         (keys(client(), client()), 'two clients are named "blue"'),
         (keys(client(), {**client(), "name": "green"}), 'already a key of "blue"'),
         (keys(client("a\nb")), "no control characters"),

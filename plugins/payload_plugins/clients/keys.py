@@ -62,8 +62,9 @@ class Key(Parameters):
 
     @field_validator("expires", mode="before")
     @classmethod
-    def _is_no_bare_number(cls, expires: Any) -> Any:
-        if isinstance(expires, int | float):  # 2027 or 20270301 would be read as seconds since 1970
+    def _begins_with_a_date(cls, expires: Any) -> Any:
+        # A bare number such as 20270301 would be read as seconds since 1970.
+        if expires is not None and not re.match(r"\d{4}-\d\d-\d\d", str(expires)):
             raise ValueError("expected a date such as 2027-03-01")
         return expires
 
