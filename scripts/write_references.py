@@ -108,7 +108,7 @@ def model_reference() -> Iterator[str]:
         "These are the built-in rules by which [requests are fitted](fitting.md) to their model. Every row that\n"
         "matches a model applies, and a later row wins over an earlier one. The keys are those of a backend's\n"
         "`modelRules`, which [Plugins](plugins.md#translate) explains. The rules were taken from the sources named\n"
-        'here, and were not tried on live accounts. "pydantic-ai" means the model profiles of pydantic-ai 2.82.'
+        'here, and were not tried on live accounts. "pydantic-ai" means the model profiles of that library.'
     )
     for heading, entries in built_in_rules().items():
         yield f"## {heading}"

@@ -38,6 +38,7 @@ ODD = {
     "a call without a result": [user("Hi"), calling("a", "b"), answering("b"), user("Well?")],
     "a result without a call": [user("Hi"), assistant("Hm."), answering("z")],
     "a result behind a question": [user("Hi"), calling("a"), user("Well?"), system("Hurry."), answering("a")],
+    "a remark before the result": [user("Hi"), calling("a"), assistant("Wait."), answering("a")],
     "odd ids": [user("Hi"), calling("f.x:0", "y" * 90), answering("y" * 90), answering("f.x:0")],
     "one id twice": [user("Hi"), calling("a", "a"), answering("a"), answering("a"), calling("a"), answering("a")],
     "a made-up name": [user("Hi"), calling("a", name="multi tool/use"), answering("a")],

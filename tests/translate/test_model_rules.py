@@ -50,6 +50,7 @@ def thinking_in(body):
         ("claude-opus-5-5", "none", (None, "low"), True),
         ("claude-fable-5", "none", (None, "low"), True),
         ("claude-sonnet-5-5", "none", ({"type": "between_tools"}, None), True),
+        ("claude-sonnet-5-6", "none", (None, "low"), True),
         ("claude-3-5-haiku", "low", (None, None), True),
     ],
 )

@@ -265,6 +265,8 @@ class ChatRequest(GenerationRequest):
     reasoning: Reasoning | None = None
     # The client's reply has a place for the stop sequence that matched.
     wants_matched_stop: bool = _always_handled(default=False, init=False)
+    # Like Codex and the Agents SDK, the client sets no output limit, and fails a turn that reaches one.
+    wants_long_output: bool = _always_handled(default=False, init=False)
     # The client switches reasoning off as a matter of course, also for models that cannot reason and would refuse that.
     disables_reasoning_routinely: bool = _always_handled(default=False, init=False)
     # What the model accepts. The request has been fitted to these rules by the time that a provider sees it.

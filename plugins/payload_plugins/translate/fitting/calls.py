@@ -2,9 +2,8 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterator
 
-from payload_plugins.translate.models.stand_ins import fitted
+from payload_plugins.translate.models.stand_ins import all_fit, fitted
 from payload_plugins.translate.neutral import (
     ChatRequest,
     Message,
@@ -22,9 +21,8 @@ _VERY_LONG_ID = "a" * 1000
 _NO_RESULT = "No result was recorded for this call."
 
 
-def _calls(messages: list[Message]) -> Iterator[ToolCallPart]:
-    turns = (message for message in messages if message.role == "assistant")
-    return (part for message in turns for part in message.parts if isinstance(part, ToolCallPart))
+def _calls(messages: list[Message]) -> list[ToolCallPart]:
+    return [part for message in messages for part in message.parts if isinstance(part, ToolCallPart)]
 
 
 def fit_arguments(request: ChatRequest) -> None:
@@ -32,7 +30,8 @@ def fit_arguments(request: ChatRequest) -> None:
         return
     for call in _calls(request.messages):
         try:
-            call.parsed_arguments()
+            if call.arguments:
+                call.parsed_arguments()
         except Reject:
             call.arguments = dump_json({"raw_arguments": call.arguments}).decode()
             request.drop("messages.malformed_arguments")
@@ -51,9 +50,11 @@ def pair_calls(request: ChatRequest) -> None:
         elif calls and not replies:
             paired[-1].parts += message.parts
             calls += _calls([message])
+            if message.source:  # in Responses, where a turn is several items, merging changes nothing
+                request.tidied("messages.order")
         else:
             paired += [*_answering(calls, replies, request), message]
-            calls, replies = list(_calls([message])), []
+            calls, replies = [part for part in message.parts if isinstance(part, ToolCallPart)], []
     request.messages = paired + (_answering(calls, replies, request) if replies else [])
 
 
@@ -62,10 +63,11 @@ def _answering(calls: list[ToolCallPart], replies: list[Message], request: ChatR
     ids = [part.call_id for part in parts if isinstance(part, ToolResultPart)]
     if not (calls or ids):
         return replies
-    waiting = Counter(call.id for call in calls)
-    leads = replies[0].parts and all(isinstance(part, ToolResultPart) for part in parts[: len(ids)])
-    if leads and waiting == Counter(ids):
+    called = [call.id for call in calls]
+    come_first = len(parts) == len(ids) or all(isinstance(part, ToolResultPart) for part in parts[: len(ids)])
+    if come_first and replies[0].parts and sorted(called) == sorted(ids):
         return replies
+    waiting = Counter(called)
     request.tidied("messages.order")
     results: list[Part] = []
     firsts: dict[str, ToolResultPart] = {}
@@ -106,6 +108,9 @@ def fit_call_ids(request: ChatRequest) -> None:
     rules = request.rules
     if rules.call_ids is None and rules.repeated_call_ids:
         return
+    given = [call.id for call in _calls(request.messages)]
+    if all_fit(given, rules.call_ids) and (rules.repeated_call_ids or len(set(given)) == len(given)):
+        return
     used: set[str] = set()
     uses: Counter[str] = Counter()
     waiting: dict[str, deque[str]] = {}  # for each of the client's ids, those of the calls that await a result
@@ -135,13 +140,15 @@ def _fitted_id(id: str, pattern: str | None) -> str:
 def fit_tool_names(request: ChatRequest) -> None:
     if (pattern := request.rules.tool_names) is None:
         return
-    results = (part for message in request.messages for part in message.parts if isinstance(part, ToolResultPart))
     choice = [request.tool_choice] if request.tool_choice and request.tool_choice.mode == "tool" else []
     everything: list[Tool | ToolChoice | ToolCallPart | ToolResultPart] = [*request.tools, *choice]
-    everything += [*_calls(request.messages), *(part for part in results if part.name)]
+    everything += _calls(request.messages)
+    if all_fit({named.name for named in everything}, pattern):
+        return
+    parts = (part for message in request.messages for part in message.parts)
+    everything += [part for part in parts if isinstance(part, ToolResultPart) and part.name]
     for named in everything:
         if (name := fitted(named.name, pattern)) != named.name:
             request.client_names[name] = named.name
             named.name = name
-    if request.client_names:
-        request.drop("tools.name")
+    request.drop("tools.name")

@@ -22,7 +22,8 @@ def fit_turns(request: ChatRequest) -> None:
     if not rules.empty_turns:
         if not any(map(_says_something, request.messages)):
             raise invalid("messages must hold a message that is not empty.")
-        _fill_empty_turns(request)
+        if _has_blanks(request.messages):
+            _fill_empty_turns(request)
     if rules.system_messages != "anywhere":
         _place_system_messages(request)
     _open_with_the_user(request)
@@ -38,6 +39,16 @@ def _is_blank(part: Part) -> bool:
 
 def _says_something(message: Message) -> bool:
     return any(not (_is_blank(part) or isinstance(part, ReasoningPart)) for part in message.parts)
+
+
+def _has_blanks(messages: list[Message]) -> bool:
+    for message in messages:
+        if not message.parts or isinstance(message.parts[-1], ReasoningPart):
+            return True
+        for part in message.parts:
+            if isinstance(part, TextPart) and _is_blank(part):
+                return True
+    return False
 
 
 def _leading_count(messages: list[Message]) -> int:
@@ -85,6 +96,8 @@ def _place_system_messages(request: ChatRequest) -> None:
     if places == "single" and count > 1:
         placed = [Message("system", [TextPart(text_of([part for one in placed for part in one.parts], "\n\n"))])]
         request.tidied("messages.system")
+    if len(placed) == count and "system" not in [message.role for message in messages[count:]]:
+        return
     runs = [list(run) for _, run in groupby(messages[count:], lambda message: message.role)]
     for at, run in enumerate(runs):
         if run[0].role == "system" and not (places == "afterUser" and _awaits_reply(runs, at)):
@@ -119,6 +132,7 @@ def _merge_neighbours(request: ChatRequest) -> None:
         has_results = any(isinstance(part, ToolResultPart) for part in message.parts)
         if merged and merged[-1].role == message.role and not has_results:
             merged[-1].parts += message.parts
+            request.tidied("messages.order")
         else:
             merged.append(message)
     request.messages = merged

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import string
+from collections.abc import Iterable
 
 _NOT_PLAIN = re.compile(r"[^a-zA-Z0-9_-]")
 _ALPHANUMERIC = string.ascii_letters + string.digits
@@ -10,6 +11,10 @@ _ALPHANUMERIC = string.ascii_letters + string.digits
 
 def hashed_user(user: str) -> str:
     return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest()
+
+
+def all_fit(texts: Iterable[str], pattern: str | None) -> bool:
+    return pattern is None or all(map(re.compile(pattern).fullmatch, texts))
 
 
 def fitted(text: str, pattern: str | None) -> str:

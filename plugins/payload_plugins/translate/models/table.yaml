@@ -1,7 +1,7 @@
 # What each provider and model family accepts. rules.py explains the keys, and `make docs` writes docs/model-rules.md.
 # Every entry that matches a model applies, and a later one wins. `since` has no upper end, so a model that is newer
 # than this table gets the rules of the newest in its family.
-# "pydantic-ai" is the model profiles of pydantic-ai 2.82, whose comments say which rules were tried on the live API.
+# "pydantic-ai" is the model profiles of pydantic-ai 2.82 and 2.84, whose comments say which rules were tried on the live API.
 
 Providers:
 - providers: [anthropic]
@@ -192,6 +192,7 @@ Claude:
 - models: ["claude-*sonnet*"]
   providers: *claude
   since: "5.5"
+  before: "5.6"
   thinking: [adaptive, between_tools]
   source: Anthropic's page on turning off thinking; pydantic-ai
 - models: ["claude-*haiku*"]
@@ -208,6 +209,9 @@ Claude:
   since: "5.1"
   forcedTools: false
   source: pydantic-ai, after Anthropic's table on forcing tool use
+- models: ["claude-mythos-preview*"]
+  forcedTools: true
+  source: pydantic-ai
 
 OpenAI:
 - models: &gpt ["gpt-[0-9]*", "o[0-9]", "o[0-9]-*", "chatgpt-*", "codex-*", "gpt-daybreak-*", "gpt-rosalind-*"]
@@ -377,6 +381,10 @@ Gemini:
   source: An alias tells no generation, and a budget is the form that older ones share
 - models: ["gemini-4-hydrogen*", "gemini-4-neon*"]
   efforts: [low, medium, high, xhigh]
+  source: pydantic-ai
+- models: ["gemini-helium*"]
+  thinking: [effort, budget, disabled]
+  efforts: [minimal, low, medium, high, xhigh]
   source: pydantic-ai
 - models: ["gemma-*"]
   providers: *google

@@ -1,11 +1,10 @@
 """What Claude refuses, whichever API it is reached through."""
 
-from payload_plugins.translate import Api, ChatRequest, TextPart
+from payload_plugins.translate import ChatRequest, TextPart
 from payload_plugins.translate.fitting.thinking import Thinking
 
 _ANSWER_TOKENS = 4096  # room beyond the thinking budget
-# Codex and the Agents SDK set no limit, and fail a turn that reaches one. This is what Claude Code asks of a model that
-# it does not know. Only the models from before thinking allow less.
+# What Claude Code asks of a model that it does not know. Only the models from before thinking allow less.
 _AGENT_TOKENS = 32_000
 
 
@@ -15,7 +14,7 @@ def output_limit(request: ChatRequest, chosen: Thinking) -> int:
     limit = _ANSWER_TOKENS + setting.get("budget_tokens", 0)
     if reasoning and setting.get("type") == "adaptive":
         limit += reasoning.budget
-    if request.api is Api.RESPONSES and {"budget", "adaptive"} & {*(request.rules.thinking or ())}:
+    if request.wants_long_output and {"budget", "adaptive"} & {*(request.rules.thinking or ())}:
         limit = max(limit, _AGENT_TOKENS)
     return int(min(limit, request.rules.max_output_tokens or limit))
 

@@ -18,6 +18,7 @@ _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "assistant": "assistant",
 }
 _SERVER_STATE = ("reasoning", "reasoning_details", "extra_content")  # as compatible servers write it
+_STANDARD_FIELDS = frozenset({"role", "content", "tool_calls"})
 _STANDS_FOR_CONTENT = ("tool_calls", "function_call", "audio", "refusal")
 
 
@@ -54,7 +55,8 @@ class ChatOutline(Outline):
         role = _ROLES.get(source["role"], "user")
         parts = self.read_content(source.get("content"))
         if role == "assistant":
-            source = self._without_foreign_state(source)
+            if not (source.keys() <= _STANDARD_FIELDS and source.get("tool_calls", parts)):
+                source = self._without_foreign_state(source)
             parts += [self._call(call) for call in source.get("tool_calls") or ()]
         return Message(role, parts, source=source)
 

@@ -31,7 +31,7 @@ def _mended(item: Json, lost: dict[str, None]) -> Any:
         return None
     if is_ours:
         item = {name: value for name, value in item.items() if name != "id"}
-    if isinstance(packed := item.get("call_id"), str):
+    if isinstance(packed := item.get("call_id"), str) and "__" in packed:
         call_id, signature = unpack_call_id(packed)
         if signature:
             lost["input.call_id"] = None

@@ -100,6 +100,9 @@ class MessagesOutline(Outline):
             return changed(block, tool_name=next(sent, block["tool_name"]))
         return block
 
+    def needs_writing(self, messages: list[Message]) -> bool:
+        return any(message.role == "system" and message.source != _TOP_LEVEL for message in messages[:2])
+
     def write_conversation(self, messages: list[Message]) -> None:
         count = next((at for at, one in enumerate(messages) if one.role != "system" or not one.parts), len(messages))
         system = [part for message in messages[:count] for part in message.parts]

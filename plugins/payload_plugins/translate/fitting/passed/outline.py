@@ -83,6 +83,8 @@ class Outline(ABC):
             request.output = JsonOutput(schema, strict=self.get(*output_path, "strict"))
         fit(request, self.signers)
         self.fit_reasoning()
+        if not request.dropped() and not self.needs_writing(request.messages):
+            return  # every change is reported
         for name, value in given.items():
             if (fitted := getattr(request, name)) is not value:
                 self.put(paths[name], None if fitted == [] else fitted)
@@ -97,6 +99,10 @@ class Outline(ABC):
         if request.output:
             self.put((*output_path, "schema"), request.output.schema)
             self.put((*output_path, "strict"), request.output.strict)
+
+    def needs_writing(self, messages: list[Message]) -> bool:
+        """Whether a conversation that needed no repair still cannot stay as it is."""
+        return False
 
     def free_choice(self) -> Any:
         return "auto"
@@ -156,9 +162,7 @@ class Outline(ABC):
         return source
 
     def read_result(self, source: Json, id_key: str, content_key: str) -> ToolResultPart:
-        content = [
-            part for part in self.read_content(source.get(content_key)) if isinstance(part, TextPart | MediaPart)
-        ]
+        content: list[Any] = self.read_content(source.get(content_key))
         return ToolResultPart(_without_signature(source[id_key]), content, source=source)
 
     def result_json(self, result: ToolResultPart, blank: Json, id_key: str, content_key: str) -> Json:
@@ -212,7 +216,7 @@ def without(source: Json, names: Collection[str]) -> Json:
 
 
 def _without_signature(packed: str) -> str:
-    id, signature = unpack_call_id(packed)
+    id, signature = (packed, "") if "__" not in packed else unpack_call_id(packed)
     return pack_call_id(id) if signature else packed
 
 

@@ -81,6 +81,7 @@ def read_responses(body: Json) -> ResponsesRequest:
         reply_fields=_reply_fields(body, toolbox),
         calls=toolbox.calls(),
     )
+    request.wants_long_output = True
     request.extra = {name: value for name, value in fields.rest.items() if value != _NO_EFFECT.get(name)}
     unread = [text.path(name) for name in text.rest if name != "verbosity"]
     unread += [reasoning.path(name) for name in reasoning.rest if name not in _REASONING_HINTS]
