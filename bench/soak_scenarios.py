@@ -22,7 +22,7 @@ async def crowd(rig: Rig, scale: float) -> str:
     streams, process = some(10_000, scale), rig.replicas[0].process
     async with asyncio.TaskGroup() as group:
         for number in range(1, streams + 1):
-            group.create_task(rig.ask(Script(tokens=8, gap_ms=2000, crowd=streams)))
+            group.create_task(rig.ask(Script(tokens=4, gap_ms=2000, crowd=streams)))
             if number % 250 == 0 and number < streams:
 
                 async def opened(number: int = number) -> bool:

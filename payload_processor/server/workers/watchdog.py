@@ -98,7 +98,7 @@ class Watchdog:
         self._due = time.monotonic() + BEAT_SECONDS
         self._timer = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._beat)
         if self._uses_signal:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 2 * LOOK_SECONDS, LOOK_SECONDS)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 2 * LOOK_SECONDS, LOOK_SECONDS / 4)  # CPU time, which may be scarce
 
     def _watch(self, loop_thread: int) -> None:
         seen, stall = 0.0, None
