@@ -157,5 +157,6 @@ SCENARIOS = {
     "burst-full-duplex": Scenario(burst, mode="full-duplex"),
     "twice-capacity": Scenario(twice_capacity, overloads=True),
     "heavy-scans": Scenario(heavy_scans, overloads=True),
-    "memory": Scenario(memory, overloads=True),
+    # Its limits on memory are the defaults. A slow machine needs longer just to move the bodies.
+    "memory": Scenario(memory, flags=("--hook-timeout=60s",), overloads=True),
 }

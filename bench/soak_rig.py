@@ -57,6 +57,7 @@ class Scenario:
     mode: str = "shipped"
     unix_sockets: bool = False
     config: Callable[[Lab], dict[str, Any]] = lambda lab: config_of_all(lab.backend_url, 0)
+    flags: tuple[str, ...] = ()
     overloads: bool = False  # so a refusal is no fault
 
 
@@ -74,7 +75,7 @@ class Rig:
         self.first_trouble = ""
         self.revisions: set[str] = set()
         self._numbers = itertools.count()
-        flags = [f"--transport={transport}", f"--workers={scenario.workers}"]
+        flags = [f"--transport={transport}", f"--workers={scenario.workers}", *scenario.flags]
         if scenario.unix_sockets:
             flags.append(f"--unix-socket={lab.directory / 'ext_proc.sock'}")
         self.replicas = [Product(lab, scenario.config(lab), flags) for _ in range(scenario.replicas)]
