@@ -21,6 +21,8 @@ from tests.support import free_port
 CLIENTS = 150
 # Long enough that a healthy backend never misses it on a busy machine.
 FIRST_TOKEN_SECONDS = 4
+# The clients keep the worker busy without pause, and on a slow machine it would rightly refuse some of them.
+_PATIENT = ("--hook-timeout=60s", "--max-queue-time=30s")
 _ATTEMPTS = "payload_processor_backend_attempts_total"
 
 
@@ -124,6 +126,8 @@ async def fallback(rig: Rig, scale: float, *, checked: int) -> str:
 
 
 SCENARIOS = {
-    "fallback": Scenario(partial(fallback, checked=20_000), config=config),
-    "fallback-full-duplex": Scenario(partial(fallback, checked=5_000), mode="full-duplex", config=config),
+    "fallback": Scenario(partial(fallback, checked=20_000), config=config, flags=_PATIENT),
+    "fallback-full-duplex": Scenario(
+        partial(fallback, checked=5_000), mode="full-duplex", config=config, flags=_PATIENT
+    ),
 }
