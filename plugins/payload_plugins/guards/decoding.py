@@ -4,6 +4,8 @@ import re
 from array import array
 from typing import Literal, TypeAlias
 
+from payload_plugins.guards.pacing import Steps, blocks
+
 # Two of Unicode's noncharacters stand for structure. Where a text has them itself, it is read with U+FFFD.
 EDGE = "\ufffe"  # before a text's first character
 QUOTE = "\uffff"  # a quote that opens or closes a JSON string
@@ -11,6 +13,7 @@ QUOTE = "\uffff"  # a quote that opens or closes a JSON string
 # plain: never JSON. arguments: JSON unless it starts otherwise. content: JSON if it starts like `{"` or `["`.
 Form: TypeAlias = Literal["plain", "arguments", "content"]
 
+_DECODED_CHARS = 16384  # between two yields
 _HEX = "[0-9a-fA-F]"
 _HIGH = rf"\\u[dD][89abAB]{_HEX}{{2}}"
 _CUT_ESCAPE = rf"\\(?:u{_HEX}{{0,3}})?"
@@ -52,10 +55,17 @@ class Decoder:
             piece = piece.replace('"', QUOTE)
             if not is_ascii or "\\" in piece:
                 piece = self._decode(_JSON_UNITS, piece, final)
-        elif not is_ascii and _PLAIN_UNITS.search(piece):
+        elif not is_ascii and _has_surrogate(piece):
             piece = self._decode(_PLAIN_UNITS, piece, final)
         self.length += len(piece)
         return piece
+
+    def whole(self, source: str) -> Steps[str]:
+        pieces = []
+        for block, final in blocks(source, _DECODED_CHARS):
+            pieces.append(self.read(block, final))
+            yield
+        return "".join(pieces)
 
     def source_offset(self, position: int) -> int:
         """Where the decoded character at `position` starts in the source. Positions must not decrease."""
@@ -99,6 +109,14 @@ class Decoder:
             return character
 
         return units.sub(character_of, source)
+
+
+def _has_surrogate(text: str) -> bool:
+    try:
+        text.encode("utf-16-le")  # several times as quick as a search
+    except UnicodeEncodeError:
+        return True
+    return False
 
 
 def _code_point(unit: str) -> str | None:

@@ -12,6 +12,7 @@ from payload_plugins.guards.pacing import Steps, at_once, blocks, paced
 from payload_plugins.guards.parts import PartFilters
 from payload_plugins.guards.patterns import Patterns, PatternScan, Rule
 from payload_plugins.guards.phrases import Phrases, fold
+from payload_plugins.guards.quick_look import QuickLook
 from payload_plugins.guards.scope import Directions, Guard, Unreadable
 from payload_plugins.guards.syntax import MAX_HELD_CHARS, Pattern, check_hold_back, parse, without_optional_end
 from payload_processor import (
@@ -72,12 +73,13 @@ class DenyContent(Guard):
         ]
         self.phrases = Phrases(parameters.phrases) if parameters.phrases else None
         self.patterns = Patterns(rules, across_strings=True) if rules else None
+        self._quick_look = QuickLook(parameters.phrases, self.patterns) if self.reads_requests else None
         matchers = [one for one in (self.phrases, self.patterns) if one is not None and self.reads_replies]
         self._clues = either(matcher.clues for matcher in matchers)
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         self.refuse_unreadable(state, request)
-        return paced(self._check_request(request.texts())) if self.reads_requests else None
+        return paced(self._check_request(state, request.texts())) if self.reads_requests else None
 
     def process_response_event(
         self, state: CycleState, response: InferenceResponse, event: Event
@@ -95,16 +97,20 @@ class DenyContent(Guard):
     def _open_filter(self, kind: type[Delta]) -> "_PartCheck | _ContentCheck":
         return _PartCheck(self, "arguments") if kind is ToolCallDelta else _ContentCheck(self)
 
-    def _check_request(self, texts: list[Text]) -> Steps[None]:
+    def _check_request(self, state: CycleState, texts: list[Text]) -> Steps[None]:
+        values = [text.value for text in texts]
+        readings = [(value, text.is_json) for text, value in zip(texts, values, strict=True)]
+        readings += [(value, True) for value, is_json in readings if not is_json and _may_be_escaped_json(value)]
+        if self._quick_look and (yield from self._quick_look.finds_nothing(state, readings)):
+            return
         speaker, reached = None, None
-        for text in texts:
-            value = text.value
+        for text, value in zip(texts, values, strict=True):
             # A model reads neighbouring content parts as one text, so a phrase may run across them.
             reached = reached if speaker == (text.role, text.kind) else None
             speaker = (text.role, text.kind)
             reached = yield from self._check(value, "arguments" if text.is_json else "plain", "request", reached)
-            if not text.is_json and "\\" in value and value.lstrip().startswith(("{", "[")):
-                yield from self._check(value, "arguments", "request")  # a tool's result, most likely
+            if not text.is_json and _may_be_escaped_json(value):
+                yield from self._check(value, "arguments", "request")
 
     def _check(
         self, source: str, form: Form, direction: Direction, reached: State | None = None
@@ -123,6 +129,11 @@ class DenyContent(Guard):
         if self.patterns is not None and (rule := (yield from self.patterns.first_match("".join(pieces)))):
             self.deny(rule.name, direction)
         return reached
+
+
+def _may_be_escaped_json(text: str) -> bool:
+    """As a tool's result often is."""
+    return "\\" in text and text.lstrip().startswith(("{", "["))
 
 
 class _PartCheck:

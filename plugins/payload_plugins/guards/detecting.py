@@ -1,12 +1,12 @@
 """Runs a detector of names over a text of any length, and remembers what it found."""
 
-import hashlib
 import inspect
 import re
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol, Self, TypeAlias
 
+from payload_plugins.guards.clean_texts import key_of
 from payload_plugins.local_models.loading import ModelNotLoaded, load
 from payload_plugins.local_models.recogniser import Recogniser
 from payload_processor import PluginContext
@@ -53,20 +53,19 @@ class Detecting:
         return cls(context, model, entities)
 
     async def spans_in(self, window: str, asker: str) -> list[Span]:
-        """Each asker has a memory of its own, or a quick reply would show what another has sent."""
         if not _LETTER.search(window):
             return []
-        encoded = window.encode(errors="replace")  # tokenizers refuse half of a surrogate pair
-        key = hashlib.sha256(ascii(asker).encode() + encoded).digest()
+        key = key_of(asker, window, is_json=False)
         if (spans := self._found.get(key)) is not None:
             self._found.move_to_end(key)
             return spans
-        spans = await self._context.run_blocking(self._detect, encoded.decode())
+        spans = await self._context.run_blocking(self._detect, window)
         self._remember(key, spans)
         return spans
 
     def _detect(self, window: str) -> list[Span]:
-        spans = [(entity, start, end) for entity, start, end in self._detector.detect(window)]
+        well_formed = window.encode(errors="replace").decode()  # tokenizers refuse half of a surrogate pair
+        spans = [(entity, start, end) for entity, start, end in self._detector.detect(well_formed)]
         if not all(0 <= start <= end <= len(window) for _, start, end in spans):
             raise ValueError("the detector gave a position outside of its text")
         return [span for span in spans if span[0] in self._entities]

@@ -131,10 +131,12 @@ def _is_national_phone(value: str) -> bool:
 
 def _is_ipv4(value: str) -> bool:
     numbers = value.split(".")
-    return len(numbers) == 4 and all(int(number) < 256 for number in numbers)
+    return len(numbers) == 4 and max(map(int, numbers)) < 256
 
 
 def _is_ipv6(value: str) -> bool:
+    if "::" not in value and value.count(":") < 6:  # as in a time of day, and far quicker to see
+        return False
     try:
         IPv6Address(value)
     except ValueError:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from payload_plugins.guards.decoding import QUOTE, Decoder, Form
-from payload_plugins.guards.pacing import Steps, at_once, blocks
+from payload_plugins.guards.pacing import Steps, at_once
 from payload_plugins.guards.patterns import Match
 from payload_processor import Reject, dump_json
 
@@ -59,11 +59,8 @@ class Masker:
         return source[:ready]
 
     def whole(self, source: str) -> Steps[str]:
-        pieces = []
-        for block, final in blocks(source):
-            pieces.append(self._decoder.read(block, final))
-            yield
-        return (yield from self._rewrite(source, "".join(pieces), True))
+        text = yield from self._decoder.whole(source)
+        return (yield from self._rewrite(source, text, True))
 
     def _rewrite(self, piece: str, text: str, final: bool) -> Steps[str]:
         matches = yield from self._scan.feed(text, final)

@@ -1,7 +1,7 @@
 """Long scans are generators that yield now and then, so that other requests get a turn."""
 
 import asyncio
-from collections.abc import Awaitable, Generator, Iterator
+from collections.abc import Awaitable, Generator, Iterable, Iterator
 from time import perf_counter
 from typing import TypeAlias, TypeVar
 
@@ -12,10 +12,24 @@ BLOCK_CHARS = 2048  # scanned between two yields
 _TURN_SECONDS = 0.003
 
 
-def blocks(text: str) -> Iterator[tuple[str, bool]]:
+def blocks(text: str, size: int = 0) -> Iterator[tuple[str, bool]]:
     """The text in pieces, each with whether it is the last. There is always one."""
-    for start in range(0, len(text) or 1, BLOCK_CHARS):
-        yield text[start : start + BLOCK_CHARS], start + BLOCK_CHARS >= len(text)
+    size = size or BLOCK_CHARS
+    for start in range(0, len(text) or 1, size):
+        yield text[start : start + size], start + size >= len(text)
+
+
+def batches(texts: Iterable[str], size: int) -> Iterator[str]:
+    """All the texts as one, in pieces of less than twice this size."""
+    batch, length = list[str](), 0
+    for text in texts:
+        for start in range(0, len(text), size):
+            batch.append(text[start : start + size])
+            length += len(batch[-1])
+            if length >= size:
+                yield "".join(batch)
+                batch, length = [], 0
+    yield "".join(batch)
 
 
 def at_once(steps: Steps[_T]) -> _T:

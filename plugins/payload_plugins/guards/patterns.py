@@ -40,6 +40,14 @@ class Rule:
     longest: int = maxsize
     only_known: bool = False  # matches only the values that the scan was given
 
+    def longest_valid(self, text: str, start: int, ends: list[int], known: Container[str]) -> int:
+        """The last of the pattern's ends that counts, or `start`."""
+        for end in reversed(ends if self.may_shorten else ends[-1:]):
+            value = text[start:end]
+            if (self.check is None or self.check(value)) and (not self.only_known or value in known):
+                return end
+        return start
+
 
 class Match(NamedTuple):
     start: int
@@ -212,7 +220,7 @@ class PatternScan:
                     if ends is None:
                         self._keep(text, len(text) - start)
                         return matches
-                    if (found := self._longest_valid(rule, text, start, ends)) > end:
+                    if (found := rule.longest_valid(text, start, ends, self._known)) > end:
                         end, name = found, rule.name
             if end > start:
                 matches.append(Match(self._offset + start, self._offset + end, name, text[start:end]))
@@ -240,13 +248,6 @@ class PatternScan:
             if not index % BLOCK_CHARS:
                 yield
         return ends
-
-    def _longest_valid(self, rule: Rule, text: str, start: int, ends: list[int]) -> int:
-        for end in reversed(ends if rule.may_shorten else ends[-1:]):
-            value = text[start:end]
-            if (rule.check is None or rule.check(value)) and (not rule.only_known or value in self._known):
-                return end
-        return start
 
     def _stays_open(self, piece: str) -> bool:
         if len(piece) > self._open_room:

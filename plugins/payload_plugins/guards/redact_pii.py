@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from payload_plugins.askers import asker_of
 from payload_plugins.guards.actions import Action, Direction
+from payload_plugins.guards.clean_texts import MIN_CHARS, CleanTexts, key_of
 from payload_plugins.guards.detecting import Detecting
 from payload_plugins.guards.entities import Entity, rules_for
 from payload_plugins.guards.masking import Masker, Scan
@@ -24,6 +25,7 @@ from payload_plugins.guards.placeholders import (
 )
 from payload_plugins.guards.scope import Directions, Guard, Unreadable
 from payload_plugins.guards.syntax import Pattern, check_hold_back, parse
+from payload_plugins.guards.whole_scan import Tries, WholeScan
 from payload_plugins.local_models.loading import ModelSource
 from payload_processor import (
     CycleState,
@@ -125,6 +127,8 @@ class RedactPii(Guard):
         patterned = [entity for entity in dict.fromkeys(parameters.entities) if entity not in parameters.names]
         rules += [rule for entity in patterned for rule in rules_for(cast(Entity, entity))]
         self._patterns = Patterns(rules)
+        self._clean = CleanTexts()
+        self._tries = Tries(self._patterns)
         self._parameters = parameters
         self._context = context
         self._detecting: Detecting | None = None
@@ -165,8 +169,11 @@ class RedactPii(Guard):
     def _mask_request(self, state: CycleState, texts: list[Text], names: dict[Text, list[Match]]) -> Steps[None]:
         mask, originals = self._masking("request"), dict[str, str]()
         named = {name.value for found in names.values() for name in found}
+        asker, is_clean = "", True
 
         def replace(name: str, value: str) -> str:
+            nonlocal is_clean
+            is_clean = False
             if name == KNOWN:
                 return value
             placeholder = mask(name, value)
@@ -182,12 +189,20 @@ class RedactPii(Guard):
                     break
                 if not names.get(text):  # whose positions would no longer hold
                     source = yield from _undo_restoring(source, originals, named)
-            scan: Scan = PatternScan(self._patterns, originals)
+            key, is_clean = b"", True
+            if len(source) >= MIN_CHARS and source is original and not names.get(text):
+                key = key_of(asker := asker or asker_of(state), source, text.is_json)
+                if self._clean.has(key):
+                    yield
+                    continue
+            scan: Scan = WholeScan(self._tries, originals)
             if found := names.get(text):
                 scan = ScanWithNames(scan, found)
             masker = Masker("arguments" if text.is_json else "content", scan, replace, quotes_numbers=True)
             if (masked := (yield from masker.whole(source))) != original and not self.observes_only:
                 text.value = masked
+            if key and is_clean:
+                self._clean.add(key)
         if originals:
             state[self] = self._reply_filters(originals)
 

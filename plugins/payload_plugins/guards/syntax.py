@@ -30,6 +30,7 @@ _UNSUPPORTED = {
 class CharClass:
     identity: str
     matches: Callable[[str], object] = field(compare=False)
+    may_be_wide: bool = field(compare=False)  # false only if it has no character beyond Latin-1
 
 
 @dataclass(frozen=True)
@@ -187,4 +188,11 @@ def _anchor(name: str, flags: int) -> Look:
 
 def _char_class(operator: Any, argument: Any, flags: int) -> CharClass:
     alone = _parser.SubPattern(_parser.State(), [(operator, argument)])
-    return CharClass(f"{operator} {argument} {int(flags)}", _compiler.compile(alone, int(flags)).match)
+    is_narrow = not flags & re.IGNORECASE and _is_narrow(str(operator), argument)  # the Kelvin sign is a capital k
+    return CharClass(f"{operator} {argument} {int(flags)}", _compiler.compile(alone, int(flags)).match, not is_narrow)
+
+
+def _is_narrow(name: str, argument: Any) -> bool:
+    if name == "IN":
+        return all(_is_narrow(str(operator), inner) for operator, inner in argument)
+    return bool((name == "LITERAL" and argument < 256) or (name == "RANGE" and argument[1] < 256))

@@ -1,0 +1,166 @@
+"""Each quick way through a request's text gives what the general one gives."""
+
+import json
+import sys
+import unicodedata
+from functools import reduce
+from random import Random
+from typing import get_args
+
+import pytest
+
+from payload_plugins.guards import clean_texts, whole_scan
+from payload_plugins.guards.decoding import QUOTE
+from payload_plugins.guards.entities import Entity, rules_for
+from payload_plugins.guards.lazy_dfa import step
+from payload_plugins.guards.pacing import at_once
+from payload_plugins.guards.patterns import Patterns, PatternScan, Rule
+from payload_plugins.guards.phrase_sieve import PhraseSieve, outline
+from payload_plugins.guards.phrases import Phrases
+from payload_plugins.guards.syntax import parse
+from payload_plugins.guards.whole_scan import Tries, WholeScan
+from tests.guards.support import CARD, EMAIL, config, cut_at_random, deny, redact, restoring
+from tests.guards.test_matching import random_pattern
+
+VALUES = [
+    *(EMAIL, "zoë@example.рф", "a%40b.de", CARD, "4111 1111 1111 1111", "４１１１１１１１１１１１１１１１"),
+    *("+44 20 7946 0958", "(415) 555-0132", "415\u2011555\u20110132", "030 1234 5678", "DE89 3704 0044 0532 0130 00"),
+    *("10.0.0.1", "1.2.3.4.5", "2001:db8::1", "2025:12:00:01", "sk-" + "aB3" * 9, "s\u212a-" + "a" * 20),
+    *("eyJab.eyJcd.ef", "-----BEGIN PRIVATE KEY-----\n" + "QUJD" * 30 + "\n-----END PRIVATE KEY-----"),
+]
+GAPS = [" ", " ", "", "\n", "\\n", QUOTE, ".", "1", "x", "é", "中", "?", "-", "\ud83d", "😀", " and then some words "]
+FILLER = "Nothing to see here. " * 40
+
+
+@pytest.fixture(params=["usual", "cramped"])
+def room(request, monkeypatch):
+    """Cramped, matches cross the ends of what the sieve sees. No text is too short or too slow for it."""
+    monkeypatch.setattr(whole_scan, "MIN_SIEVED_CHARS", 0)
+    monkeypatch.setattr(whole_scan, "_SPARE_CHARS", 10**9)
+    if request.param == "cramped":
+        monkeypatch.setattr(whole_scan, "SIEVED_CHARS", 5)
+        monkeypatch.setattr(whole_scan, "LOOKAHEAD_CHARS", 1)
+
+
+def both_ways(tries, text):
+    return at_once(tries.matches(text)), at_once(PatternScan(tries.patterns).feed(text, True))
+
+
+def test_any_patterns_match_alike(room):
+    random, found = Random(1), 0
+    for _ in range(250):
+        sources = [random_pattern(random).replace("c", random.choice("cé中k")) for _ in range(2)]
+        try:
+            rules = [Rule(source, parse(source), longest=random.choice([3, 99])) for source in sources]
+        except ValueError:
+            continue
+        tries = Tries(Patterns(rules, across_strings=random.random() < 0.5))
+        for _ in range(8):
+            text = "".join(random.choices(f'aaabbc \nAé中k\u212a?"{QUOTE}', k=random.randrange(16)))
+            quick, general = both_ways(tries, text)
+            assert quick == general, (sources, text)
+            found += len(general)
+    assert found > 1000
+
+
+def test_the_entities_match_alike(room):
+    random, kinds = Random(2), set()
+    tries = Tries(Patterns([rule for entity in get_args(Entity) for rule in rules_for(entity)]))
+    for _ in range(200):
+        values = [
+            value[random.choice([0, 0, 1]) : random.choice([None, None, -1])] for value in random.sample(VALUES, 4)
+        ]
+        text = "".join(random.choice(GAPS) + value + random.choice(GAPS) for value in values)
+        quick, general = both_ways(tries, text)
+        assert quick == general, text
+        kinds |= {match.name for match in general}
+    assert kinds == {entity.upper() for entity in get_args(Entity)}
+
+
+@pytest.mark.parametrize(("pattern", "text"), [("a.*b|a", "a" * 5000), ("x+", "x" * 20_000), (r"\d{3}", "中" * 5000)])
+def test_a_text_that_would_be_slow_to_try_takes_the_general_way(pattern, text):
+    tries = Tries(Patterns([Rule("R", parse(pattern))]))
+    quick, general = both_ways(tries, text)
+    assert quick is None
+    assert at_once(WholeScan(tries, ()).feed(text, True)) == general
+
+
+def test_the_phrase_sieve_misses_no_phrase():
+    random, found, cleared = Random(3), 0, 0
+    alphabet = [*"abfiAF  s", *"éßﬁ\u0301\u0345\u200b\t\u00a0ａ한하Σς’'\"\u212a\ud83d", QUOTE]
+    for _ in range(150):
+        phrases = ["".join(random.choices(alphabet[:-1], k=random.randint(1, 3))) + random.choice("abfé") for _ in "12"]
+        automaton, sieve = Phrases(phrases), PhraseSieve(phrases)
+        for _ in range(20):
+            planted = random.choice(["", "\u200b"]).join(random.choice([str.upper, str, str.casefold])(phrases[0]))
+            noise = ["".join(random.choices(alphabet, k=6)) for _ in "12"]
+            text, before = random.choice([planted, ""]).join(noise), b""
+            for piece in cut_at_random(text, random):
+                before = before if before is None else sieve.go_on(before, piece)
+            if automaton.mark_at_end(reduce(step, text, automaton.start)):
+                assert before is None, (phrases, text)
+                found += 1
+            cleared += before is not None
+    assert found > 500 and cleared > 500
+
+
+def test_the_order_of_marks_cannot_change_an_outline():
+    marks = [chr(code) for code in range(sys.maxunicode) if unicodedata.combining(chr(code))]
+    assert [mark for mark in marks if outline(mark)] == ["\u0345"]
+
+
+def test_many_different_letters_have_the_outline_that_each_has_alone():
+    text = "".join(map(chr, range(0xAC00, 0xAC80))) + "Ａé"
+    assert outline(text) == b"".join(map(outline, text))
+
+
+def parts(*texts):
+    return {"model": "m", "messages": [{"role": "user", "content": [{"type": "text", "text": t} for t in texts]}]}
+
+
+@pytest.mark.parametrize("seen", [False, True])
+def test_a_phrase_across_two_texts_is_denied_though_each_was_clean(harness, seen):
+    gateway = harness(config(deny("blue bird")))
+    first, second = FILLER + "BLUE" + "\u200b" * 50, " bird" + FILLER
+    for text in (first, second) if seen else ():
+        assert gateway.send(parts(text)).upstream
+    assert gateway.send(parts(first, second)).status == 403
+
+
+def test_a_text_that_was_clean_as_prose_is_read_again_as_json(harness):
+    arguments = json.dumps(FILLER + "bluebird " + EMAIL).replace("bird", r"\u0062ird").replace("@", r"\u0040")
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": arguments}}
+    as_call = {"model": "m", "messages": [{"role": "assistant", "tool_calls": [call]}]}
+    denying, masking = harness(config(deny("bluebird"))), harness(config(redact()))
+    assert denying.send(parts(arguments)).upstream and masking.send(parts(arguments)).upstream
+    assert denying.send(as_call).status == 403
+    assert b"<EMAIL>" in masking.send(as_call).upstream.raw
+
+
+def test_a_text_with_a_finding_is_never_taken_for_clean(harness):
+    denying, masking = harness(config(deny("bluebird", patterns=["k-[0-9]+"]))), harness(config(restoring()))
+    for _ in range(2):
+        assert denying.send(parts(FILLER + "bluebird" + FILLER)).status == 403
+        assert denying.send(parts(FILLER + "k-1" + FILLER)).status == 403
+        assert EMAIL.encode() not in masking.send(parts(FILLER + EMAIL)).upstream.raw
+
+
+@pytest.mark.parametrize("guard", [deny(patterns=["k-[0-9]+"]), redact()], ids=["deny", "redact"])
+def test_only_the_same_client_is_spared_a_second_scan(harness, monkeypatch, guard):
+    scanned, matches = [], Tries.matches
+    monkeypatch.setattr(Tries, "matches", lambda self, text, known: scanned.append(text) or matches(self, text, known))
+    gateway = harness(config(guard))
+    counts = []
+    for key in ("a", "a", "b", "a"):
+        assert gateway.send(parts(FILLER), headers={"x-api-key": key}).upstream
+        counts.append(scanned.count(FILLER))
+    assert counts == [1, 1, 2, 2]
+
+
+def test_the_memory_is_bounded_and_keeps_what_is_in_use(monkeypatch):
+    monkeypatch.setattr(clean_texts, "_GENERATION_SIZE", 2)
+    memory = clean_texts.CleanTexts()
+    for number in range(10):
+        memory.add(bytes([number]))
+        assert memory.has(b"\0")
+    assert not any(memory.has(bytes([number])) for number in range(1, 7))
