@@ -50,7 +50,9 @@ def measure_names(model: str) -> None:
     config = {"plugins": [{"type": "redact-pii", "parameters": parameters}]}
     with Harness(config, limits=Limits(hook_timeout=600)) as gateway:
         print(f"\n{model}\n\n| Prompts | Names masked | Masked by mistake |\n|---|---|---|")
-        costs, missed, mistaken = [], [], []
+        costs: list[float] = []
+        missed: list[str] = []
+        mistaken: list[str] = []
         for group, prompts in groups.items():
             counts = len(missed), len(mistaken)
             for text, names in map(labelled, prompts):
