@@ -69,6 +69,10 @@ class Dialect(ABC):
     name: str
     generates: bool
     """Whether a reply holds text that a model wrote."""
+    is_known: bool = True
+    """Whether the gateway knows what its bodies hold. Only the dialect named other is not known."""
+    vendor: str = "openai"
+    """Whose SDKs its clients use, and so whose response headers they read: openai or anthropic."""
     endpoint: str = "other"
     """Its key in `ENDPOINTS`. This is `name`, except that it tells apart the audio endpoints, whose name is other."""
     path: str = ""
@@ -81,6 +85,8 @@ class Dialect(ABC):
     """The API's own fields that limit a reply's tokens. The first is the usual one."""
     output_limit_overrides: tuple[str, ...] = ()
     """Fields that some servers obey in place of those, and that others refuse."""
+    batch_field: str = ""
+    """The field that may hold a list of prompts, each of which is answered by itself."""
     known_fields: frozenset[str] = frozenset()
     """The top-level fields of a request, including those that compatible servers add."""
 

@@ -31,18 +31,18 @@ class RequestBody(Body):
         except JsonError as error:
             content_type = media_type_of(self._headers)
             claims_json = is_json_type(content_type) or content_type in _VAGUE_TYPES
-            if claims_json or self._dialect.name != "other":
+            if claims_json or self._dialect.is_known:
                 raise Reject(400, f"Invalid JSON in the request body: {error}.", code="invalid_json") from None
             return {}, b"{}", None  # an upload of JSON lines, say
         if isinstance(value, dict):
             keys = "".join(value)
             # Backends written in Go match keys in any case, and keep the last.
-            mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.name != "other"
+            mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.is_known
             if mixed_case and len({key.casefold() for key in value}) < len(value):
                 raise Reject(400, "The request body has keys that differ only in case.", code="invalid_json")
             self._dialect.check_keys(value)
             return value, snapshot, dump_json
-        if self._dialect.name != "other":
+        if self._dialect.is_known:
             raise Reject(400, "The request body must be a JSON object.", code="invalid_json")
         return {}, b"{}", None
 

@@ -28,7 +28,7 @@ class ResponseBody(Body):
             try:
                 value = load_json(raw)
             except JsonError as error:
-                if ok and self._dialect.name != "other":
+                if ok and self._dialect.is_known:
                     raise self.read_error(f"invalid JSON: {error}") from None
             else:
                 if isinstance(value, dict):

@@ -168,9 +168,11 @@ class Normaliser(ABC):
 
     def end_part(self, part: int | None = None, choice: int | None = None) -> None:
         """Ends the open parts with this number and choice. None stands for any."""
-        for key in [k for k in self._open if part in (None, k[1]) and choice in (None, k[2])]:
-            del self._open[key]
-            self._events.append(PartEnded(*key, frame=self._frame))
+        for key in list(self._open):
+            _, its_part, its_choice = key
+            if part in (None, its_part) and choice in (None, its_choice):
+                del self._open[key]
+                self._events.append(PartEnded(*key, frame=self._frame))
 
     def finish(self, reason: str, choice: int = 0, provider_reason: str | None = None) -> None:
         """A choice has ended, for `reason` in OpenAI's words. The reply goes on until `complete`."""
@@ -222,7 +224,8 @@ class Normaliser(ABC):
         self._events.append(delta)
 
     def _open_part(self, key: PartKey) -> None:
-        if type(key[1]) is not int or type(key[2]) is not int:
+        _, part, choice = key
+        if type(part) is not int or type(choice) is not int:
             raise StreamError.protocol("an index is not an integer")
         self.start()
         if key not in self._open and key not in self._calls:

@@ -49,6 +49,7 @@ class _OpaqueRewriter:
 
 class Other(WireDialect):
     name = "other"
+    is_known = False
     generates = False
     end_words = re.compile(rb"\[DONE\]|message_stop")
 
@@ -91,6 +92,7 @@ class StoredReply(Other):
 
 class Embeddings(Other):
     name = "openai-embeddings"
+    is_known = True
     operation = "embeddings"
     known_fields = names("model input messages dimensions encoding_format user")
 

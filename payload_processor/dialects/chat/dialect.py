@@ -34,6 +34,7 @@ class Completions(WireDialect):
     operation = "text_completion"
     output_limit_fields: tuple[str, ...] = ("max_tokens",)
     output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    batch_field = "prompt"
     known_fields = request_fields.COMPLETIONS
     _settings = request_fields.SETTINGS
     _conversation = request_fields.CONVERSATION
@@ -107,6 +108,7 @@ class Chat(Completions):
     name = "openai-chat"
     operation = "chat"
     output_limit_fields = ("max_tokens", "max_completion_tokens")
+    batch_field = ""
     known_fields = request_fields.CHAT
     _shape = ChatShape
     _reply_field = "message"

@@ -103,8 +103,12 @@ class SerialWriter(ABC):
                 self._write_waiting()
         return frames
 
+    def _is_in_text(self) -> bool:
+        kind, _, _ = self._current or (None, 0, 0)
+        return kind is TextDelta
+
     def _add_citation(self, citation: Citation) -> None:
-        if self._current and self._current[0] is TextDelta:
+        if self._is_in_text():
             self._cite(citation)
         else:
             self._budget.add(citation.size)
@@ -113,7 +117,7 @@ class SerialWriter(ABC):
     def _write_late_citations(self) -> None:
         """Those that came when no text was open go with the last text, or else with an empty one."""
         for citation in self._late_citations:
-            if not (self._current and self._current[0] is TextDelta):
+            if not self._is_in_text():
                 self._open((TextDelta, 0, 0), TextDelta(""))
             self._cite(citation)
 
@@ -149,12 +153,13 @@ class SerialWriter(ABC):
     def _write_waiting(self, *, at_end: bool = False) -> None:
         while self._waiting and (at_end or self._arguments is None or self._arguments.is_whole):
             key, waiting = next(iter(self._waiting.items()))
-            if key[0] is ToolCallDelta:
+            kind, part, choice = key
+            if kind is ToolCallDelta:
                 if not (waiting.name or waiting.ended or at_end):
                     return
                 call_id = waiting.id or self._call_id_prefix + secrets.token_hex(12)
                 call_id = pack_call_id(call_id, self._call_signatures.pop(key, ""))
-                self._open(key, ToolCallDelta("", key[1], key[2], call_id, waiting.name))
+                self._open(key, ToolCallDelta("", part, choice, call_id, waiting.name))
                 self._calls.add(key)
                 self._arguments = Arguments()
             del self._waiting[key]

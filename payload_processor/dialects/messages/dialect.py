@@ -39,6 +39,8 @@ _ERROR_TYPES = {
 
 
 class _AnthropicApi(WireDialect):
+    is_known = True
+    vendor = "anthropic"
     known_fields = request_fields.TOP_LEVEL
     _settings = request_fields.SETTINGS
     _conversation = request_fields.CONVERSATION

@@ -77,6 +77,7 @@ class _ResponsesApi(WireDialect):
 
 class InputTokens(_ResponsesApi, Other):
     name = "openai-input-tokens"
+    is_known = True
     generates = False
     billable = False
 

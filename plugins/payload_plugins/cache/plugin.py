@@ -149,7 +149,7 @@ class ResponseCache:
 
 def _is_repeatable(request: InferenceRequest) -> bool:
     try:
-        is_candidate = request.method == "POST" and request.dialect.name != "other"
+        is_candidate = request.method == "POST" and request.dialect.is_known
         return is_candidate and request.has_fields and request.dialect.is_repeatable(request.body)
     except Reject as error:
         if error.code == "envoy_mode":

@@ -65,6 +65,6 @@ class Guard:
 def _reply_problem(request: InferenceRequest) -> str | None:
     if request.is_upgrade:
         return "it upgrades the connection"
-    if request.dialect.name == "other":
+    if not request.dialect.is_known:
         return request.dialect.unreadable_reply({}) or request.unreadable
     return request.dialect.unreadable_reply(request.body)

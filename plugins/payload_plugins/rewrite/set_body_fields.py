@@ -73,7 +73,7 @@ def _present(paths: list[FieldPath], body: dict[str, Any]) -> list[FieldPath]:
 
 def _usual(path: FieldPath, request: InferenceRequest) -> list[FieldPath]:
     """Where to put a field that the client did not send. APIs refuse another API's name for the output limit."""
-    if path.path not in _OUTPUT_LIMITS or request.dialect == "other":
+    if path.path not in _OUTPUT_LIMITS or not request.dialect.is_known:
         return [path]
     names = request.dialect.output_limit_fields
     return [path] if path.path in names else [FieldPath(name) for name in names[:1]]

@@ -43,12 +43,14 @@ def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
 
 def _choices(request: InferenceRequest) -> int:
     body = request.body
-    if not ("n" in body or "best_of" in body or "prompt" in body):
+    batch_field = request.dialect.batch_field
+    if not (batch_field or "n" in body or "best_of" in body):
         return 1
     per_prompt = max(_whole_number(body, "n") or 1, _whole_number(body, "best_of") or 1, 1)
-    prompt = body.get("prompt") if request.dialect.name == "openai-completions" else None
-    is_batch = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
-    return per_prompt * len(body["prompt"]) if is_batch else per_prompt
+    prompts = body.get(batch_field) if batch_field else None
+    if isinstance(prompts, list) and prompts and not isinstance(prompts[0], int):  # numbers are one prompt's tokens
+        return per_prompt * len(prompts)
+    return per_prompt
 
 
 def _whole_number(body: dict[str, Any], name: str) -> int | None:

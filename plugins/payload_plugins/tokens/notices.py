@@ -21,7 +21,7 @@ def rate_headers(request: InferenceRequest, budget: Budget, remaining: int, rese
         f"x-ratelimit-remaining-{unit}": str(remaining),
         f"x-ratelimit-reset-{unit}": f"{max(ceil(resets_at - time()), 0)}s",
     }
-    if request.dialect.name == "anthropic-messages":
+    if request.dialect.vendor == "anthropic":
         reset = datetime.fromtimestamp(ceil(resets_at), UTC)
         headers[f"anthropic-ratelimit-{unit}-limit"] = limit
         headers[f"anthropic-ratelimit-{unit}-remaining"] = str(remaining)

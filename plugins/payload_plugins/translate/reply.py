@@ -107,7 +107,7 @@ class BackendTranslation:
                     response.headers["content-type"] = _EVENT_STREAM
                 source = self._native_source()
                 return Decoding.streamed(source) if source else Decoding.native()
-            return Decoding.native() if self._dialect.name == "other" else Decoding.whole()
+            return Decoding.whole() if self._dialect.is_known else Decoding.native()
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)
@@ -139,7 +139,7 @@ class BackendTranslation:
             write_error(error, response)
 
     def _edit_headers(self, headers: Headers) -> None:
-        ours = "request-id" if self._dialect.name.startswith("anthropic") else "x-request-id"
+        ours = "request-id" if self._dialect.vendor == "anthropic" else "x-request-id"
         if self._neutral is not None and ours not in headers:
             for name in _REQUEST_IDS:
                 if name in headers and name not in self._provider.config.remove_response_headers:
