@@ -2,6 +2,7 @@
 
 import json
 import threading
+import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -113,6 +114,7 @@ def test_the_allowed_client_is_authorized_by_its_own_key_and_the_provider_gets_o
     reply = gateway.post(chat(model="gpt-5"))
     assert (said(reply), gateway.paid.last.headers["authorization"]) == ("paid", "Bearer paid-key")
     assert BALANCE in reply.headers
+    assert reply.headers["x-gateway-request-id"] == gateway.paid.last.headers["x-request-id"]
     assert not backend.requests
 
 
@@ -121,6 +123,7 @@ def test_a_denied_client_reaches_no_plugin(gateway, text):
     reply = gateway.post(chat(text, model="gpt-5"), {"authorization": "Bearer another"})
     assert (reply.status_code, reply.text) == (403, "RBAC: access denied")
     assert BALANCE not in reply.headers
+    assert uuid.UUID(reply.headers["x-gateway-request-id"]).version == 4
 
 
 def test_other_models_take_the_users_route_whatever_the_client_asks(gateway, backend):

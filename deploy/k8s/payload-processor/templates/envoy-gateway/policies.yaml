@@ -71,5 +71,7 @@ spec:
     # The first route that matches decides which policies apply, so a client must not pick one of ours.
     earlyRequestHeaders:
       remove: [x-gateway-backend]
+    lateResponseHeaders:
+      set: [{name: x-gateway-request-id, value: "%REQ(x-request-id):128%"}]
 {{- end }}
 {{- end }}
