@@ -30,6 +30,10 @@ LONG_NAME = "mcp__" + "x" * 69
 BROKEN = BackendReply({"error": "only the request matters"}, status=400)
 ODD = {
     "cut-off arguments": [user("Hi"), calling("a", arguments=CUT_OFF), answering("a")],
+    "NaN in arguments": [user("Hi"), calling("a", arguments='{"n": NaN}'), answering("a")],
+    "half a character in arguments": [user("Hi"), calling("a", arguments='{"s": "\\ud83d"}'), answering("a")],
+    "blank arguments": [user("Hi"), calling("a", arguments=" "), answering("a")],
+    "a blank system message": [system(" "), system("Be brief."), user("Hi")],
     "a list as arguments": [user("Hi"), calling("a", arguments="[1]"), answering("a")],
     "only a system message": [system("Tell a joke.")],
     "the assistant first": [system("Be brief."), assistant("Hello."), user("Hi")],
@@ -314,3 +318,25 @@ def test_the_log_names_the_option_for_a_server_without_done(gateway, caplog, fin
         result = send(gateway, "messages", body, BackendReply(sse(chunk({"content": "Hi"}, finish))))
     assert "ended before" in result.error
     assert ("requireDone" in caplog.text) == is_named
+
+
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("name", ["openai", "gemini", "ollama", "cohere"])
+def test_calls_that_share_an_id_are_paired_by_their_order(gateway, name, api):
+    calls = {"role": "assistant", "calls": [("", "weather", "{}"), ("", "time", "{}")]}
+    turns = [user("Hi"), calls, answering("", "Cold."), answering("", "Noon.")]
+    result = send(gateway, api, request_in(api, name, turns, ["weather", "time"]))
+    assert "messages.call_id" in dropped(result)
+    sent = read_sent(result.upstream)
+    if name == "gemini":
+        answers = [part["functionResponse"] for part in sent.wire_turns[-1]["parts"]]
+        assert [(one["name"], one["response"]["output"]) for one in answers] == [
+            ("weather", "Cold."),
+            ("time", "Noon."),
+        ]
+    elif name == "ollama":
+        assert [message["tool_name"] for message in sent.wire_turns[-2:]] == ["weather", "time"]
+    else:
+        first, second = (id for id, _, _ in sent.turns[1].calls)
+        assert first != second
+        assert [turn.results for turn in sent.turns[2:]] == [[first], [second]]

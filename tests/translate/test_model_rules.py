@@ -272,3 +272,34 @@ def test_a_bad_rule_is_refused_at_load(harness, rule, words):
 
 def test_every_built_in_rule_has_a_source():
     assert all(entry.source for section in built_in_rules().values() for entry in section)
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "limit"),
+    [
+        ("openai", "gpt-4o-mini", 16384),
+        ("vertex", "gemini-3.8-flash", 65536),
+        ("bedrock", "us.amazon.nova-pro-v1:0", 10000),
+        ("anthropic", "claude-opus-4-1", 32000),
+    ],
+)
+def test_claude_codes_output_limit_is_lowered_to_the_models(ask, provider, model, limit):
+    body, lost = ask(provider, model, "messages", max_tokens=128000)
+    assert (f": {limit}" in json.dumps(body), lost) == (True, {"max_tokens"})
+
+
+def test_a_budget_of_our_choosing_fits_the_models_output_limit(ask):
+    body, _ = ask("anthropic", "claude-opus-4-1", reasoning_effort="xhigh")
+    assert (body["max_tokens"], body["thinking"]) == (32000, budget(32000 - 4096))
+
+
+def test_claude_on_bedrock_is_not_left_with_its_default_limit_of_4096(ask):
+    model = "us.anthropic.claude-opus-4-7"
+    assert ask("bedrock", model, "responses")[0]["inferenceConfig"] == {"maxTokens": 32000}
+    assert ask("bedrock", model, reasoning_effort="high")[0]["inferenceConfig"] == {"maxTokens": 4096 + 16384}
+    assert "inferenceConfig" not in ask("bedrock", model)[0]
+
+
+def test_openai_gets_four_stop_sequences(ask):
+    body, lost = ask("openai", "gpt-4o", "messages", stop_sequences=[*"abcde"])
+    assert (body["stop"], lost) == ([*"abcd"], {"stop_sequences"})

@@ -3,6 +3,8 @@
 import re
 from collections import Counter, deque
 
+import orjson
+
 from payload_plugins.translate.models.stand_ins import all_fit, fitted
 from payload_plugins.translate.neutral import (
     ChatRequest,
@@ -14,7 +16,7 @@ from payload_plugins.translate.neutral import (
     ToolChoice,
     ToolResultPart,
 )
-from payload_processor import Reject, dump_json
+from payload_processor import dump_json
 from payload_processor.streaming import pack_call_id
 
 _VERY_LONG_ID = "a" * 1000
@@ -29,12 +31,22 @@ def fit_arguments(request: ChatRequest) -> None:
     if request.rules.malformed_arguments:
         return
     for call in _calls(request.messages):
-        try:
-            if call.arguments:
-                call.parsed_arguments()
-        except Reject:
+        if not call.arguments or _is_object(call.arguments):
+            continue
+        if call.arguments.isspace():
+            call.arguments = "{}"
+            request.tidied("messages.malformed_arguments")
+        else:
             call.arguments = dump_json({"raw_arguments": call.arguments}).decode()
             request.drop("messages.malformed_arguments")
+
+
+def _is_object(source: str) -> bool:
+    """As strictly as backends read it. `load_json` would also take NaN, and half of a surrogate pair."""
+    try:
+        return isinstance(orjson.loads(source), dict)
+    except orjson.JSONDecodeError:
+        return False
 
 
 def pair_calls(request: ChatRequest) -> None:
@@ -65,6 +77,10 @@ def _answering(calls: list[ToolCallPart], replies: list[Message], request: ChatR
         return replies
     called = [call.id for call in calls]
     come_first = len(parts) == len(ids) or all(isinstance(part, ToolResultPart) for part in parts[: len(ids)])
+    if len(called) > 1 and len(set(called)) < len(called) and (request.rules.call_ids or not request.passes_through):
+        _tell_apart(calls, parts)
+        request.drop("messages.call_id")
+        return _answering(calls, replies, request)
     if come_first and replies[0].parts and sorted(called) == sorted(ids):
         return replies
     waiting = Counter(called)
@@ -101,6 +117,24 @@ def _answering(calls: list[ToolCallPart], replies: list[Message], request: ChatR
         rest[0].parts[:0] = results
         return rest
     return [Message("user", results), *rest] if results else rest
+
+
+def _tell_apart(calls: list[ToolCallPart], replies: list[Part]) -> None:
+    """Some servers give all calls of a turn one id. Only their order then says which result answers which."""
+    taken = {call.id for call in calls}
+    sharing: dict[str, deque[ToolCallPart]] = {}
+    for call in calls:
+        earlier = sharing.setdefault(call.id, deque())
+        if earlier:
+            call.id = f"{call.id}__{len(earlier) + 1}"
+            while call.id in taken:
+                call.id += "_"
+            taken.add(call.id)
+        earlier.append(call)
+    for part in replies:
+        if isinstance(part, ToolResultPart) and sharing.get(part.call_id):
+            call = sharing[part.call_id].popleft()
+            part.call_id, part.name = call.id, call.name
 
 
 def fit_call_ids(request: ChatRequest) -> None:

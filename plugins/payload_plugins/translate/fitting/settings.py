@@ -22,6 +22,9 @@ def fit_settings(request: ChatRequest) -> None:
     if rules.max_output_tokens and (request.max_tokens or 0) > rules.max_output_tokens:
         request.max_tokens = rules.max_output_tokens
         request.drop("max_tokens")
+    if rules.max_stops and isinstance(request.stop, list) and len(request.stop) > rules.max_stops:
+        request.stop = request.stop[: rules.max_stops]
+        request.drop("stop")
     if request.forces_a_call and not rules.forced_tools:
         request.tool_choice = None
         request.drop("tool_choice")

@@ -6,6 +6,7 @@ from payload_plugins.translate.fitting.settings import leave_out
 from payload_plugins.translate.models.rules import EFFORTS
 from payload_plugins.translate.neutral import ChatRequest, Json, Reasoning, ReasoningPart, ToolResultPart
 
+ANSWER_TOKENS = 4096  # room beyond the thinking budget, for a client that sets no limit
 _FORMS_IF_UNKNOWN = ("budget", "adaptive", "disabled")
 
 
@@ -88,9 +89,11 @@ def _with_budget(request: ChatRequest, asked: Reasoning, forms: tuple[str, ...])
         request.drop("reasoning")
     if request.passes_through and asked.budget_tokens and (limit is None or limit != rules.max_output_tokens):
         room = asked.budget  # with interleaved thinking, a budget may exceed the limit
+    elif limit is None:
+        room = rules.max_output_tokens - ANSWER_TOKENS if rules.max_output_tokens else asked.budget
     else:
         # The limit covers the answer too, so a budget of our choosing leaves it half.
-        room = asked.budget if limit is None else limit - 1 if asked.budget_tokens else limit // 2
+        room = limit - 1 if asked.budget_tokens else limit // 2
     budget = max(min(asked.budget, room, rules.max_budget or room), rules.min_budget)
     return Thinking({"type": "enabled", "budget_tokens": budget}, effort)
 

@@ -65,8 +65,10 @@ def _fill_empty_turns(request: ChatRequest) -> None:
         if is_empty and is_prefill and request.passes_through and not any(message.parts for message in turn):
             messages += turn  # the Messages API allows this one
             continue
-        if is_empty or request.passes_through:  # the providers' own writers skip blank texts
+        if is_empty or request.passes_through:
             turn = [message for message in turn if _remove_blanks(message, request)]
+        else:  # those providers that refuse a blank text beside others skip it themselves
+            turn = [message for message in turn if not all(map(_is_blank, message.parts))]
         if is_empty:
             request.drop("messages.empty")
             if is_prefill:

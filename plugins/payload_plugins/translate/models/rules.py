@@ -58,6 +58,8 @@ class ModelRules(Parameters):
     """A higher temperature is lowered to this."""
     max_output_tokens: int | None = Field(default=None, ge=1)
     """A higher output limit is lowered to this."""
+    max_stops: int | None = Field(default=None, ge=1)
+    """Only this many of a request's stop sequences are sent."""
     forced_tools: bool = True
     """If false, a tool choice that forces a call becomes auto."""
     system_messages: Literal["anywhere", "afterUser", "leading", "single"] = "anywhere"
@@ -108,7 +110,7 @@ class ModelRules(Parameters):
     @cached_property
     def limits_settings(self) -> bool:
         """Whether a request can need fitting for anything but its conversation, tools and schemas."""
-        limits = (self.max_temperature, self.max_output_tokens, self.user_ids, self.thinking)
+        limits = (self.max_temperature, self.max_output_tokens, self.max_stops, self.user_ids, self.thinking)
         lists = self.refuses or self.refuses_while_thinking or self.efforts
         return bool(lists) or not self.temperature_with_top_p or any(limit is not None for limit in limits)
 

@@ -68,7 +68,8 @@ Providers:
   source: mistralai 3.12, ChatCompletionRequest; pydantic-ai; mistral-common 1.13
 - providers: [cohere]
   emptyTurns: false
-  source: Cohere's errors for an empty message, as its users report them
+  maxStops: 5
+  source: Cohere's errors for an empty message, as its users report them; cohere 7.4, the parameter stop_sequences
 - providers: [cohere, mistral]
   assistantFirst: false
   source: Not refused, but the turn that opened a conversation of system messages alone must stay in it
@@ -134,10 +135,23 @@ Claude:
   temperatureWithTopP: false
   source: pydantic-ai
 - models: ["claude-*"]
-  since: "4.5"
+  since: "4"
   before: "4.6"
   maxOutputTokens: 64000
-  source: pydantic-ai, after Anthropic's Models API
+  source: pydantic-ai, after Anthropic's Models API; UKGovernmentBEIS/inspect_ai#2675
+- models: ["claude-*opus*"]
+  since: "4"
+  before: "4.5"
+  maxOutputTokens: 32000
+  source: UKGovernmentBEIS/inspect_ai#2675
+- models: ["claude-3-7*"]
+  onlyTranslated: true
+  maxOutputTokens: 64000
+  source: Skyvern-AI/skyvern#3695; more needs a beta header
+- models: ["claude-3-5*"]
+  onlyTranslated: true
+  maxOutputTokens: 8192
+  source: avante-corp/avante.nvim#1761
 - models: ["claude-*opus*"]
   providers: [anthropic, vertex]
   since: "4.5"
@@ -238,6 +252,21 @@ OpenAI:
   before: "5"
   thinking: []
   source: pydantic-ai
+- models: *gpt
+  providers: *openai
+  onlyTranslated: true
+  maxStops: 4
+  source: openai 3.76, the parameter stop
+- models: ["gpt-4o*", "chatgpt-4o*"]
+  providers: *openai
+  onlyTranslated: true
+  maxOutputTokens: 16384
+  source: The error "This model supports at most 16384 completion tokens", which Claude Code's limit of 32,000 meets
+- models: ["gpt-4.1*"]
+  providers: *openai
+  onlyTranslated: true
+  maxOutputTokens: 32768
+  source: The same error
 - models: ["o[0-9]", "o[0-9]-*", "codex-*"]
   providers: *openai
   thinking: [effort]
@@ -337,6 +366,16 @@ Gemini:
   thinking: []
   thinksByDefault: false
   source: pydantic-ai
+- models: ["gemini-*"]
+  providers: [vertex]
+  before: "4"
+  maxOutputTokens: 65536
+  source: Vertex's error "the supported range is from 1 (inclusive) to 65537 (exclusive)"
+- models: ["gemini-*"]
+  providers: [vertex]
+  before: "2.5"
+  maxOutputTokens: 8192
+  source: The same error, in stackblitz-labs/bolt.diy#955
 - models: ["gemini-*pro*"]
   providers: *google
   since: "2.5"
@@ -406,6 +445,10 @@ Other families:
   providers: [bedrock]
   unsignedReasoning: true
   source: pydantic-ai's profiles for Bedrock
+- models: ["*amazon.nova-pro-v1*", "*amazon.nova-lite-v1*", "*amazon.nova-micro-v1*"]
+  providers: [bedrock]
+  maxOutputTokens: 10000
+  source: BerriAI/litellm#23198, for Nova Pro
 - models: ["*amazon.nova-2*"]
   providers: [bedrock]
   thinking: [effort, disabled]
@@ -430,6 +473,11 @@ Other families:
   unsignedReasoning: true
   billingHeader: false
   source: Servers that imitate the Messages API for these models write thinking blocks without a signature
+- models: ["deepseek*"]
+  providers: [openai]
+  onlyTranslated: true
+  repeatedCallIds: false
+  source: DeepSeek's error "Duplicate value for 'tool_call_id'", as its users report it
 - models: ["*reasoning*", "command-a-plus*"]
   providers: [cohere]
   thinksByDefault: true

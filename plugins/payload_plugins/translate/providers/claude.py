@@ -1,9 +1,8 @@
 """What Claude refuses, whichever API it is reached through."""
 
 from payload_plugins.translate import ChatRequest, TextPart
-from payload_plugins.translate.fitting.thinking import Thinking
+from payload_plugins.translate.fitting.thinking import ANSWER_TOKENS, Thinking
 
-_ANSWER_TOKENS = 4096  # room beyond the thinking budget
 # What Claude Code asks of a model that it does not know. Only the models from before thinking allow less.
 _AGENT_TOKENS = 32_000
 
@@ -11,7 +10,7 @@ _AGENT_TOKENS = 32_000
 def output_limit(request: ChatRequest, chosen: Thinking) -> int:
     """For a client that sets none. Thinking counts against it, and adaptive thinking has no budget to go by."""
     setting, reasoning = chosen.setting or {}, request.reasoning
-    limit = _ANSWER_TOKENS + setting.get("budget_tokens", 0)
+    limit = ANSWER_TOKENS + setting.get("budget_tokens", 0)
     if reasoning and setting.get("type") == "adaptive":
         limit += reasoning.budget
     if request.wants_long_output and {"budget", "adaptive"} & {*(request.rules.thinking or ())}:

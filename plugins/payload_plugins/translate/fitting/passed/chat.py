@@ -83,7 +83,9 @@ class ChatOutline(Outline):
             self.request.drop("past_reasoning")
         if not rules.bare_assistant_messages:
             mended = without(message, ("tool_calls",)) if message.get("tool_calls") == [] else message
-            if mended.get("content") is None and not any(map(mended.get, _STANDS_FOR_CONTENT)):
+            if mended.get("content") == [] or (
+                mended.get("content") is None and not any(map(mended.get, _STANDS_FOR_CONTENT))
+            ):
                 mended = {**mended, "content": ""}
             if mended is not message:
                 self.request.drop("messages.empty")

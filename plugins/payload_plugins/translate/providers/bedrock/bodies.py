@@ -9,6 +9,7 @@ from payload_plugins.translate.turns import system_and_turns
 from payload_processor import dump_json
 
 _MODEL_FIELDS = "additionalModelRequestFields"
+_DEFAULT_CLAUDE_LIMIT = 4096  # what Converse applies, although its docs promise the most: BerriAI/litellm#41529
 
 
 def converse_body(request: ChatRequest, family: Family, *, adaptive_thinking: bool, allow_storage_urls: bool) -> Json:
@@ -108,5 +109,5 @@ def _add_thinking(request: ChatRequest, body: Json, *, adaptive: bool) -> None:
         body["outputConfig"]["effort"] = chosen.effort
     if chosen.setting:
         body[_MODEL_FIELDS]["thinking"] = chosen.setting
-        if "budget_tokens" in chosen.setting:
-            body["inferenceConfig"].setdefault("maxTokens", claude.output_limit(request, chosen))
+    if request.max_tokens is None and (limit := claude.output_limit(request, chosen)) > _DEFAULT_CLAUDE_LIMIT:
+        body["inferenceConfig"]["maxTokens"] = limit
