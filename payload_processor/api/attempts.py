@@ -41,6 +41,9 @@ class Incoming(Protocol):
     async def read(self) -> bytes:
         """The next bytes, or none at the end. Raises ConnectionError."""
 
+    def decode_stream_error(self, error: Reject) -> None:
+        """Edits the error with which the backend's stream broke, before the client is sent it."""
+
     def close(self) -> None: ...
 
 
@@ -51,6 +54,9 @@ class Route(Protocol):
 
     def decode_error(self, response: "InferenceResponse", origin: Origin, details: str) -> None:
         """Takes the place of `decode_body` for a status outside 2xx. `details` are for the log."""
+
+    def decode_stream_error(self, error: Reject) -> None:
+        """Edits the error with which the backend's stream broke, before the client is sent it."""
 
     def close(self, error: Reject | None, *, aborted: bool) -> None:
         """The request has ended, because of `error` if there is one."""

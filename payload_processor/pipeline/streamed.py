@@ -225,6 +225,8 @@ class StreamedFlow(ResponseFlow):
             error = Fault(500, "A plugin answered after the response had begun.", code="internal_error")
         if isinstance(error, StreamError):
             error.from_upstream(self.response.headers)
+            if self.exchange.route:
+                self.exchange.route.decode_stream_error(error)
             if self._stage:
                 self._output.append(join(self._stage.release()))
         if self._stage:

@@ -305,6 +305,25 @@ def test_an_overflow_is_worded_as_the_client_expects(gateway, api):
             assert result.body["error"]["code"] == "context_length_exceeded", name
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "You passed 9 input tokens. However, the model's context length is only 8 tokens",
+        "Input length (9 tokens) exceeds the maximum allowed length (8 tokens).",
+        "The number of tokens to keep from the initial prompt is greater than the context length",
+        "Context size has been exceeded.",
+        "invalid params, context window exceeds limit",
+        "Invalid request: Your request exceeded model token limit: 8",
+        "Range of input length should be [1, 8]",
+    ],
+)
+def test_an_overflow_in_a_stream_that_passes_through(gateway, message):
+    body = request_in("chat", "compatible", [user("Hi")], stream=True)
+    for before in ((), (chunk({"content": "Hm"}),)):
+        result = send(gateway, "chat", body, BackendReply(sse(*before, {"error": {"message": message, "code": 400}})))
+        assert b'"code":"context_length_exceeded"' in result.raw
+
+
 def test_an_overflow_at_the_start_of_a_stream(gateway):
     body = request_in("messages", "openai", [user("Hi")], stream=True)
     result = send(gateway, "messages", body, BackendReply(sse(OVERFLOWS["openai"][1])))
@@ -340,3 +359,36 @@ def test_calls_that_share_an_id_are_paired_by_their_order(gateway, name, api):
         first, second = (id for id, _, _ in sent.turns[1].calls)
         assert first != second
         assert [turn.results for turn in sent.turns[2:]] == [[first], [second]]
+
+
+def with_call(name, given, **result):
+    call = {"type": "tool_use", "id": "a", "name": "weather", "input": given}
+    answer = {"type": "tool_result", "tool_use_id": "a", "content": "Cold."} | result
+    turns = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+    body = request_in("messages", name, [user("Hi")])
+    return body | {"messages": body["messages"] + turns}
+
+
+@pytest.mark.parametrize("name", ["anthropic", "bedrock", "gemini"])
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [(CUT_OFF, {"raw_arguments": CUT_OFF}), ([1], {"raw_arguments": "[1]"}), ('{"n": 1}', {"n": 1}), (None, {})],
+)
+def test_a_messages_call_whose_input_is_no_object(gateway, name, given, expected):
+    [(_, _, arguments)] = read_sent(send(gateway, "messages", with_call(name, given)).upstream).turns[1].calls
+    assert arguments == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "content"),
+    [
+        ({"content": "", "is_error": True}, "(no output)"),
+        ({"content": [{"type": "text", "text": ""}], "is_error": True}, "(no output)"),
+        ({"content": [{"type": "text", "text": " "}]}, []),
+        ({"content": "", "is_error": False}, ""),
+    ],
+)
+def test_claude_gets_no_blank_block_in_a_result_and_no_silent_failure(gateway, result, content):
+    sent = send(gateway, "messages", with_call("anthropic", {}, **result))
+    assert sent.upstream.body["messages"][-1]["content"][0]["content"] == content
+    assert dropped(sent) == (set() if content == result["content"] else {"messages.empty"})

@@ -8,19 +8,28 @@ from payload_processor import Reject
 OVERFLOW_CODE = "context_length_exceeded"  # what OpenAI's clients look for
 # What Anthropic's clients look for. After the second, Claude Code lowers its output limit.
 _ANTHROPIC_WORDINGS = ("prompt is too long", "input length and `max_tokens` exceed context limit")
-_NAMES = (OVERFLOW_CODE, "exceed_context_size_error", "model_context_window_exceeded")
+_NAMES = (
+    OVERFLOW_CODE,
+    "exceed_context_size_error",
+    "model_context_window_exceeded",
+    "model_max_prompt_tokens_exceeded",
+)
 _WORDINGS = re.compile(
     "|".join(
         (
             r"prompt (?:is )?too long",  # Anthropic, Ollama
             r"input length and `max_tokens` exceed context limit",  # Anthropic
-            r"input is too long|input tokens exceed|too many input tokens",  # Bedrock
+            r"input is too long|input tokens exceed|too many input tokens|too many total text bytes",  # Bedrock
             r"exceeds the maximum number of tokens|input token count is",  # Gemini, Vertex
             r"maximum (?:context|prompt|model) length",  # OpenAI, vLLM, Mistral, OpenRouter, xAI
             r"exceeds? (?:the )?(?:available |model's |maximum )?context (?:window|size|length)",  # Ollama too
-            r"longer than the model's context length",  # SGLang, Together
+            r"longer than the model's context length|exceeds the maximum allowed (?:input )?length",  # SGLang, Together
+            r"context length (?:is|of) only|greater than the context length",  # vLLM, LM Studio
+            r"context[_ ](?:length|size|window)[_ ](?:has been )?exceed(?:ed|s limit)",  # llama.cpp, MiniMax
+            r"exceeded model token limit|prompt exceeds max length",  # Moonshot, Z.ai
+            r"range of input length should be",  # Alibaba
             r"reduce the length of the messages",  # Groq, Cerebras
-            r"^too many tokens(?!,| per)",  # Cohere. Bedrock's rate limit begins with the same words.
+            r"^(?:invalid request: )?too many tokens(?!,| per)",  # Cohere. Bedrock's rate limit begins alike.
             r"`inputs` (?:tokens \+ `max_new_tokens` must be <=|must have less than \d+ tokens)",  # TGI
         )
     ),

@@ -138,6 +138,11 @@ class BackendTranslation:
             self.error = recognise_overflow(error, self._api)
             write_error(error, response)
 
+    def decode_stream_error(self, error: Reject) -> None:
+        """A stream that passes through is read by the pipeline alone, which knows no provider's wording."""
+        if isinstance(error, StreamError) and error.violation is Violation.PROVIDER:
+            recognise_overflow(error, self._api)
+
     def _edit_headers(self, headers: Headers) -> None:
         ours = "request-id" if self._dialect.vendor == "anthropic" else "x-request-id"
         if self._neutral is not None and ours not in headers:

@@ -31,14 +31,15 @@ def fit_arguments(request: ChatRequest) -> None:
     if request.rules.malformed_arguments:
         return
     for call in _calls(request.messages):
-        if not call.arguments or _is_object(call.arguments):
-            continue
-        if call.arguments.isspace():
-            call.arguments = "{}"
-            request.tidied("messages.malformed_arguments")
-        else:
-            call.arguments = dump_json({"raw_arguments": call.arguments}).decode()
-            request.drop("messages.malformed_arguments")
+        if call.arguments and not _is_object(call.arguments):
+            (request.tidied if call.arguments.isspace() else request.drop)("messages.malformed_arguments")
+            call.arguments = as_object(call.arguments)
+
+
+def as_object(arguments: str) -> str:
+    if _is_object(arguments):
+        return arguments
+    return dump_json({"raw_arguments": arguments} if arguments.strip() else {}).decode()
 
 
 def _is_object(source: str) -> bool:

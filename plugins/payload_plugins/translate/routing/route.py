@@ -113,6 +113,9 @@ class BackendRoute:
             if self._attempt:
                 self._attempt.status = None
 
+    def decode_stream_error(self, error: Reject) -> None:
+        self._translation.decode_stream_error(error)
+
     def close(self, error: Reject | None, *, aborted: bool) -> None:
         if self._attempt and self._failure is None and isinstance(error, StreamError) and self._state.response:
             cause = cause_of(error, has_clients_key=self._translation.has_clients_key)

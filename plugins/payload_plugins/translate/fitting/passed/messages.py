@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from payload_plugins.translate.fitting.calls import as_object
 from payload_plugins.translate.fitting.passed.outline import Outline, changed, is_plain_dialogue, is_plain_text, without
 from payload_plugins.translate.fitting.thinking import fit_thinking
 from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.formats.messages.read import is_gateway_citation, read_thinking
 from payload_plugins.translate.neutral import Json, Message, Part, ReasoningPart, ToolCallPart, ToolResultPart
+from payload_processor import dump_json, load_json
 
 _TOP_LEVEL = "system"  # the source of the message that stands for that field
+_NO_OUTPUT = "(no output)"  # for the error "content cannot be empty if `is_error` is true"
 _THINKING_ON = {"enabled", "adaptive"}
 _KNOWN_FORMS = (None, "enabled", "disabled", "adaptive", "between_tools")
 _PATHS = {
@@ -81,13 +84,34 @@ class MessagesOutline(Outline):
             case "redacted_thinking":
                 return ReasoningPart("", block["data"], redacted=True, source=block)
             case "tool_use":
+                if type(block.get("input")) is not dict:
+                    block = self._with_object_as_input(block)
                 return self.read_call(block["id"], block["name"], None, block)
             case "tool_result":
+                if not self.request.rules.empty_turns and (type(block.get("content")) is list or "is_error" in block):
+                    block = self._without_blanks(block)
                 return self.read_result(block, "tool_use_id", "content")
             case "text" if any(map(is_gateway_citation, block.get("citations") or ())):
                 self.request.drop("messages.citations")
                 block = without(block, ("citations",))
         return super().read_block(block)
+
+    def _with_object_as_input(self, call: Json) -> Json:
+        given = call.get("input") or {}
+        self.request.drop("messages.malformed_arguments")
+        return {**call, "input": load_json(as_object(given if isinstance(given, str) else dump_json(given).decode()))}
+
+    def _without_blanks(self, result: Json) -> Json:
+        """Anthropic refuses a blank text block, and a failure that says nothing."""
+        kept = content = result.get("content")
+        if isinstance(content, list):
+            kept = [block for block in content if block.get("type") != "text" or block["text"].strip()]
+        if result.get("is_error") and not kept:
+            kept = _NO_OUTPUT
+        if kept == content:
+            return result
+        self.request.drop("messages.empty")
+        return {**result, "content": kept}
 
     def block_json(self, part: Part) -> Json:
         if isinstance(part, ToolCallPart):

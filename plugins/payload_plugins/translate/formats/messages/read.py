@@ -180,7 +180,8 @@ class _Reader:
                 return [ReasoningPart("", block.required_text("data"), redacted=True)]
             case "tool_use":
                 id, signature = unpack_call_id(block.required_text("id"))
-                arguments = dump_json(block.json("input") or {}).decode()
+                given = block.any("input") or {}  # a client may keep the raw text of a call that was cut off
+                arguments = given if isinstance(given, str) else dump_json(given).decode()
                 return [ToolCallPart(id, block.required_text("name"), arguments, signature)]
             case "tool_result":
                 id, _ = unpack_call_id(block.required_text("tool_use_id"))
