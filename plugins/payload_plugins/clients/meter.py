@@ -1,14 +1,16 @@
 """Each client's usage: its budgets, and its metrics."""
 
 from collections.abc import Awaitable, Hashable
+from dataclasses import replace
 
 from payload_plugins.clients.roster import Client
 from payload_plugins.tokens.bookkeeper import Bookkeeper, refuse_upgrade
 from payload_plugins.tokens.caps import asked_output
 from payload_plugins.tokens.claim import Budget, Claim
 from payload_plugins.tokens.estimate import estimate_input, most_input
+from payload_plugins.tokens.notices import refusal
 from payload_plugins.tokens.prices import Price, PriceList
-from payload_plugins.tokens.tally import Tally, asked_for, may_use_tokens, stand_in
+from payload_plugins.tokens.tally import STAND_IN_CHECK, Tally, asked_for, may_use_tokens, stand_in
 from payload_plugins.tokens.usage import TokenUsage
 from payload_processor import (
     CycleState,
@@ -65,11 +67,23 @@ class Meter:
         claim = Claim(_tally(request, client.budgets, price), price)
         claim.as_needed(client.budgets, *asked_output(request), generates=request.dialect.generates)
         state[self] = claim
+        if price and price.is_free:
+            state[STAND_IN_CHECK] = self._check_stand_in
         return self._books.admit(state, claim)
+
+    def _check_stand_in(self, state: CycleState, model: str) -> None:
+        """A free model is served when the money is gone, but a fallback that costs is not."""
+        claim, prices = state[self], self._prices[state.profile] if state.profile else None
+        if prices and (price := prices.find(model)) and not price.is_free:
+            for hold in claim.holds:
+                if hold.budget.unit == "cost" and hold.balance and hold.balance.spent >= hold.budget.size:
+                    raise refusal(state.request, claim, replace(hold, least=1), hold.balance)
 
     def process_response_headers(self, state: CycleState, response: InferenceResponse) -> None:
         if claim := state.get(self):
             self._books.report(state, response, claim)
+            if claim.price and stand_in(state) and (price := self._price(state)):
+                claim.reprice(price)
 
     def process_response_event(
         self, state: CycleState, response: InferenceResponse, event: Event

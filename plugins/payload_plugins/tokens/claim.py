@@ -18,6 +18,7 @@ MICROS = 10**6  # money is counted in whole millionths
 _MARGIN_DIVISOR = 4
 _MARGIN_TOKENS = 24
 _USUAL_OUTPUT = 4096
+_LEAST_INSTALMENT = 256  # tokens, since each payment may be a round trip to Redis
 
 
 def usual_output(affordable: int) -> int:
@@ -58,7 +59,10 @@ def in_micros(count: Count, price: Price | None) -> int:
 
 @dataclass(slots=True, eq=False)
 class Hold:
-    """A request is admitted if `least` fits. It then holds `needed`, and a margin, as its reservation."""
+    """A request is admitted if `least` fits. It then holds `needed`, and a margin, as its reservation.
+
+    A free model needs nothing of a budget of money, but has a hold there in case a group turns to one that costs.
+    """
 
     budget: Budget
     least: int
@@ -72,7 +76,7 @@ class Hold:
     @property
     def limit(self) -> int:
         """For the ledger: what a request holds beyond `least` keeps others out, but never itself."""
-        return self.budget.size + self.reservation.tokens - self.least
+        return self.budget.size + self.reservation.tokens - self.least if self.least else sys.maxsize
 
 
 class Claim:
@@ -101,11 +105,19 @@ class Claim:
         for budget in budgets:
             self._hold(budget, min(self.output, 1), generates)
 
+    def reprice(self, price: Price) -> None:
+        """Another model is answering. If it is dearer, the reservation covers less of its stream."""
+        reserved_at, self.price = self.price.output_per_million if self.price else 0, price
+        if price.output_per_million > reserved_at:
+            covered = int(self.output * reserved_at / price.output_per_million)
+            self.covered = self.output = max(covered, _LEAST_INSTALMENT)
+
     def _hold(self, budget: Budget, least_output: int, generates: bool) -> None:
         estimate, price, amount = self.tally.input_estimate, self.price, budget.amount
         margin = estimate // _MARGIN_DIVISOR + (_MARGIN_TOKENS if generates else 0)
-        if budget.unit == "cost" and not amount(MICROS, MICROS, price):
-            return  # a free model
+        if budget.unit == "cost" and (price is None or price.is_free):
+            self.holds.append(Hold(budget, 0, 0, Reservation(budget.account, 0)))
+            return
         least = max(amount(estimate, least_output, price), 1)
         needed = max(amount(estimate, self.output, price), least)
         held = min(max(amount(estimate + margin, self.output, price), least), max(least, MAX_SIZE))

@@ -23,6 +23,12 @@ class Price(Parameters):
     cache_write_per_million: Rate | None = None
     """The price of a million input tokens written to the provider's cache. By default, the input price."""
 
+    @property
+    def is_free(self) -> bool:
+        return not (
+            self.input_per_million or self.output_per_million or self.cached_per_million or self.cache_write_per_million
+        )
+
     def cost(self, count: Count) -> float:
         plain = self.input_per_million
         read = plain if self.cached_per_million is None else self.cached_per_million

@@ -18,6 +18,8 @@ from payload_processor import (
 )
 
 MAX_NAME_CHARS = 256
+# In `state`: a function of the state and a model, which raises `Reject` if a group must not turn to that model.
+STAND_IN_CHECK = object()
 _NOT_REPORTED = Usage()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 from time import monotonic
 from typing import Self
 
+from payload_plugins.tokens.tally import STAND_IN_CHECK
 from payload_plugins.translate.connections import Connections, Incoming
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.reply import BackendTranslation, write_error
@@ -108,13 +109,15 @@ class GroupRoute(BackendRoute):
         while candidate := self._pick():
             self._untried.remove(candidate)
             try:
+                if candidate.model and (check := self._state.get(STAND_IN_CHECK)):
+                    check(self._state, candidate.model)
                 encoded = candidate.backend.encode(self._api, request, candidate.model)
                 translation = await _authorized(candidate, encoded) if inspect.isawaitable(encoded) else encoded
             except Reject as refusal:
                 if refusal.code == "gateway_overloaded":  # parsing the request again did not fit
                     raise
                 refusals.append(refusal)
-                self._tally.skipped(candidate.backend.name, "no_credentials" if refusal.status >= 500 else "unsuitable")
+                self._tally.skipped(candidate.backend.name, _why_skipped(refusal))
                 continue
             self._candidate = candidate
             self._is_probe = self._group.rests.begin(self._key)
@@ -248,6 +251,10 @@ async def _authorized(candidate: Candidate, encoded: Awaitable[BackendTranslatio
     except TimeoutError:
         message = f'The credentials for the backend "{candidate.backend.name}" did not come in time.'
         raise Reject(504, message, code="backend_timeout") from None
+
+
+def _why_skipped(refusal: Reject) -> str:
+    return "no_credentials" if refusal.status >= 500 else "over_budget" if refusal.status == 429 else "unsuitable"
 
 
 def _rank(failure: Failure) -> tuple[int, float]:
