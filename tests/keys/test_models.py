@@ -97,6 +97,15 @@ def test_translate_lists_only_what_the_client_may_use(harness, extra_paths):
     assert (listed["first_id"], listed["last_id"]) == ("llama-3", "fast")
 
 
+def test_a_client_is_shown_its_aliases_and_the_names_that_only_its_own_list_spells_out(harness):
+    alias = {"type": "model-alias", "parameters": {"aliases": {"fast": "gpt-5", "best": "gpt-6", "lost": "gone"}}}
+    limited = keys(client(models=["fast", "gpt-4", "lost", "unserved"]))
+    gateway = harness({"plugins": [limited, alias, translate("gpt-*")]})
+    assert [m["id"] for m in gateway.send(path="/v1/models", headers=bearer()).body["data"]] == ["fast", "gpt-4"]
+    statuses = [gateway.send(path=f"/v1/models/{name}", headers=bearer()).status for name in ("fast", "best", "lost")]
+    assert statuses == [200, 403, 404]
+
+
 def test_the_list_of_an_upstream_is_filtered_too(gateway):
     listing = {"object": "list", "data": [{"id": "gpt"}, {"id": "llama-3", "x": 1}], "models": [{"name": "gpt"}]}
     results = [

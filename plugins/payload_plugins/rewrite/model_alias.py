@@ -14,8 +14,8 @@ class ModelAlias:
     """Replaces the request's model name with another."""
 
     def __init__(self, parameters: ModelAliasParameters) -> None:
-        self._aliases = parameters.aliases
+        self.aliases = parameters.aliases
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> None:
-        if request.model and (target := self._aliases.get(request.model)):
+        if request.model and (target := self.aliases.get(request.model)):
             request.body["model"] = target

@@ -4,6 +4,8 @@ import re
 from collections.abc import Awaitable, Collection
 from functools import cached_property
 
+from payload_plugins.model_globs import ModelGlobs
+from payload_plugins.rewrite.model_alias import ModelAlias
 from payload_plugins.translate.backend import Backend
 from payload_plugins.translate.config import BACKEND_HEADER, TranslateParameters
 from payload_plugins.translate.connections import Connections
@@ -163,16 +165,27 @@ class Translate:
         plugins = dict.fromkeys([self, *(member.plugin for member in members if isinstance(member.plugin, Translate))])
         backends = [backend for plugin in plugins for backend in plugin.backends.values()]
         grouped = [group.models for plugin in plugins for group in plugin.groups]
+        served, allowed = [*grouped, *(backend.models for backend in backends)], state.allowed_models
+        # A client with a list of models may be allowed an alias and not its target, so it must be shown the alias.
+        aliases = [member.plugin.aliases for member in members if isinstance(member.plugin, ModelAlias)]
+        aliases = [] if allowed is None else aliases
+
+        def is_served(name: str) -> bool:
+            for targets in aliases:
+                name = targets.get(name, name)
+            return any(name in models for models in served)
+
         if wanted is not None:
-            if any(wanted in models for models in (*grouped, *(backend.models for backend in backends))):
+            if is_served(wanted):
                 raise Answer(_model_entry(wanted, for_anthropic))
             if not self._passes_unmatched:
                 raise _unknown_model(wanted)
             return
         listed = [*(models.names for models in grouped), *(backend.model_names for backend in backends)]
-        names = list(dict.fromkeys(name for some in listed for name in some))
-        if state.allowed_models is not None:
-            names = [name for name in names if name in state.allowed_models]
+        spelled_out = allowed.names if isinstance(allowed, ModelGlobs) else ()
+        names = list(dict.fromkeys(name for some in (*listed, *aliases, spelled_out) for name in some))
+        if allowed is not None:
+            names = [name for name in names if name in allowed and is_served(name)]
         data = [_model_entry(name, for_anthropic) for name in names]
         if for_anthropic:
             first, last = (names[0], names[-1]) if names else (None, None)
