@@ -149,6 +149,15 @@ def test_a_changed_file_of_clients_takes_effect_and_counters_go_on(harness, tmp_
     until(gateway, lambda: not knows("new"))
 
 
+@pytest.mark.parametrize(
+    ("clients", "status"),
+    [(None, 401), ([client(keys=None)], 401), ([client(models=None)], 403), ([client(budgets=None)], 200)],
+)
+def test_removing_the_last_line_of_a_list_empties_it(harness, clients, status):
+    gateway = harness({"plugins": [{"type": "client-keys", "parameters": {"clients": clients}}]})
+    assert gateway.send(asking(), reply(), headers=bearer()).status == status
+
+
 def test_a_large_file_of_clients_is_read_like_a_small_one(harness, tmp_path):
     file = tmp_path / "clients.yaml"
     entry = "- {{name: {0:05}, keys: [{{sha256: {1}, expires: 2999-01-01}}], models: [m]}}\n"

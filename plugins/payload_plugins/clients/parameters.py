@@ -14,7 +14,10 @@ ANYONE_ELSE = "*"
 MAX_NAME_CHARS = 256
 
 
-def _one_is_a_list(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
+    """Removing a list's last line leaves it with no value. As a mistake, that would keep what was removed in force."""
+    if value is None:
+        return []
     return [value] if isinstance(value, str | dict) else value
 
 
@@ -44,11 +47,11 @@ class BudgetConfig(Parameters):
 class ClientConfig(Parameters):
     name: str = Field(min_length=1, max_length=MAX_NAME_CHARS)
     """Its name in metrics, records and logs. With `identityHeader`, `*` stands for each name that is not listed."""
-    keys: Annotated[list[Key], BeforeValidator(_one_is_a_list)] = Field(default_factory=list)
+    keys: Annotated[list[Key], BeforeValidator(_as_list)] = Field(default_factory=list)
     """Any of these identifies the client, so an old and a new key can overlap."""
-    models: Annotated[list[str], BeforeValidator(_one_is_a_list)] = Field(default_factory=lambda: ["*"])
+    models: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=lambda: ["*"])
     """Globs for the model names that it may ask for."""
-    budgets: Annotated[list[BudgetConfig], BeforeValidator(_one_is_a_list)] = Field(default_factory=list)
+    budgets: Annotated[list[BudgetConfig], BeforeValidator(_as_list)] = Field(default_factory=list)
     """A request must fit all of these."""
 
     @field_validator("name")
@@ -114,6 +117,12 @@ class ClientKeysParameters(Parameters):
     """With Redis, how long the reservations of a dead replica last. A live one renews its own."""
     fail_open: bool = False
     """Whether requests pass their budgets while Redis is down, instead of getting a 503. Keys are still checked."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_emptied(cls, given: Any) -> Any:
+        is_emptied = isinstance(given, dict) and given.get("clients", ()) is None and "clientsFile" not in given
+        return {**given, "clients": []} if is_emptied else given
 
     @model_validator(mode="after")
     def _has_one_list(self) -> Self:
