@@ -41,7 +41,7 @@ def parse_duration(value: Any) -> float:
         except ValueError:
             seconds = math.nan
     if not 0 <= seconds < math.inf:
-        raise ValueError("expected a duration such as 250ms, 30s, 1m or 1h30m")
+        raise ValueError("expected a duration such as 250ms, 30s, 1m, 1h30m or 30d")
     return seconds
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Iterator
+from math import inf
 
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.pipeline import Pipeline
@@ -34,6 +35,7 @@ def _describe(pipeline: Pipeline) -> Iterator[str]:
         yield from _row("post-processors", chain.post)
         yield from _row("on finish", chain.finish)
         yield f"  {'responses':18}{_response_form(chain)}"
+    yield from _failure_settings(pipeline)
     yield from _backends(pipeline)
     if pipeline.needs_response_body:
         yield (
@@ -42,6 +44,14 @@ def _describe(pipeline: Pipeline) -> Iterator[str]:
         )
     else:
         yield "\nNo hook needs a response's body or its end: the gRPC stream closes after the last hook."
+
+
+def _failure_settings(pipeline: Pipeline) -> Iterator[str]:
+    if plugins := [plugin for plugin in pipeline.plugins if plugin.skips or plugin.timeout < inf]:
+        yield "\nwhen a plugin fails"
+    for plugin in plugins:
+        timeout = f", timeout: {plugin.timeout:g}s" if plugin.timeout < inf else ""
+        yield f"  {plugin.name:17} onError: {'skip' if plugin.skips else 'fail'}{timeout}"
 
 
 def _backends(pipeline: Pipeline) -> Iterator[str]:

@@ -19,8 +19,8 @@ from tests.support.gateway import COMMAND, Process
 
 CONFIG = """
 plugins:
-- {name: route, type: body-field-to-header, parameters: {fieldName: model, headerName: x-model}}
-- {name: whole, type: "tests.support.plugins:UpperBody"}
+- {name: route, type: body-field-to-header, parameters: {fieldName: model, headerName: x-model}, onError: skip}
+- {name: whole, type: "tests.support.plugins:UpperBody", timeout: 2s}
 - {name: events, type: "tests.support.plugins:UpperEvents"}
 - {type: match-profile-picker, parameters: {default: plain}}
 preProcessing: [route]
@@ -44,6 +44,7 @@ def test_check_prints_each_chain_and_whether_it_buffers():
     assert "profile plain responses streamed, untouched" in words
     assert "profile slow response body whole responses buffered, for whole" in words
     assert "profile live response events events responses streamed" in words
+    assert "when a plugin fails route onError: skip whole onError: fail, timeout: 2s Envoy" in words
     assert "allow_mode_override" in words
     assert "closes after the last hook" in run("check").stdout
 
