@@ -47,7 +47,7 @@ def _cause(state: CycleState, error: Reject | None) -> str | None:
     """None leaves it to Envoy, which knows why an untranslated request failed."""
     result = state.attempts[-1].result if state.attempts else ""
     if result not in ("", "ok", "abandoned") and not (error and error.plugin):
-        return result
+        return state.metadata.get("cause", result) if state.attempts[-1].grouped else result  # whose error was sent
     if error is None:
         return None
     return "broken" if isinstance(error, StreamError) else error.code or "refused"

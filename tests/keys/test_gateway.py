@@ -45,7 +45,8 @@ def gateway(module_backend, tmp_path_factory):
         {"name": "dead", "provider": "openai", "url": f"http://127.0.0.1:{free_port()}", "models": ["dead"]}
     )
     routes["groups"] = [
-        {"models": ["llama-grouped"], "backends": ["dead"], "fallbacks": [{"name": "local", "model": "spare"}]}
+        {"models": ["llama-grouped"], "backends": ["dead"], "fallbacks": [{"name": "local", "model": "spare"}]},
+        {"models": ["doomed"], "backends": ["local"], "fallbacks": ["dead"]},
     ]
     started = run(tmp_path_factory.mktemp("guide"), config)
     yield started
@@ -182,6 +183,13 @@ def test_after_a_fallback_all_is_said_of_the_model_that_answered(gateway, backen
     assert (line["attempts"], line["tried"], line["cause"]) == (2, ["dead: unreachable", "local: ok"], None)
     assert (line["backend"], line["backend_model"], line["cost"]) == ("local", "spare", 1)
     assert gateway.metric("payload_processor_client_cost_total", client="blue", model="spare") == 1
+
+
+def test_when_all_backends_fail_the_cause_is_that_of_the_error_that_the_client_got(gateway, backend):
+    backend.script = Script({"error": {"message": "Slow down."}}, 429)
+    line = logged(gateway, ask(gateway, model="doomed"))
+    assert line["tried"] == ["local: rate_limited", "dead: unreachable"]
+    assert (line["status"], line["backend"], line["cause"]) == (429, "local", "rate_limited")
 
 
 def test_envoys_own_replies_carry_the_id_too(gateway):
