@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -16,6 +17,19 @@ for variable in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "NAMESPACE"):
     os.environ.pop(variable, None)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many processes compiles the package anew
 TRANSPORTS = os.environ.get("PAYLOAD_PROCESSOR_TEST_TRANSPORTS", "grpcio,direct").split(",")
+
+
+@pytest.fixture(autouse=True)
+def restored_logging():
+    """A command that a test runs in this process sets up logging, which must not reach later tests."""
+    loggers = [logging.getLogger(name) for name in ("", "payload_processor", "payload_plugins")]
+    before = [(logger.level, logger.handlers[:]) for logger in loggers]
+    yield
+    for logger, (level, handlers) in zip(loggers, before, strict=True):
+        logger.setLevel(level)
+        logger.handlers[:] = handlers
+    logging.captureWarnings(False)
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture

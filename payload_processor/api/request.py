@@ -40,7 +40,6 @@ class RequestBody(Body):
             mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.is_known
             if mixed_case and len({key.casefold() for key in value}) < len(value):
                 raise Reject(400, "The request body has keys that differ only in case.", code="invalid_json")
-            self._dialect.check_keys(value)
             return value, snapshot, dump_json
         if self._dialect.is_known:
             raise Reject(400, "The request body must be a JSON object.", code="invalid_json")
@@ -106,8 +105,16 @@ class InferenceRequest(HttpMessage):
         method = self._headers.get(":method")
         return bool(method == "CONNECT" or (method == "GET" and "upgrade" in self._headers))
 
+    def check_keys(self) -> None:
+        """Raises `Reject` if a field of the API is in another letter case, which backends written in Go still read.
+
+        Call it before you enforce a rule on a field, or `Max_Tokens` would get round a rule on `max_tokens`.
+        """
+        self.dialect.check_keys(self.body)
+
     def texts(self) -> list[Text]:
         """Every text that the model would read, each editable. See `unreadable` for what is missing."""
+        self.check_keys()
         return self.dialect.request_texts(self.body)
 
     def last_user_text(self) -> str:
@@ -125,7 +132,7 @@ class InferenceRequest(HttpMessage):
     def _can_add(self, text: str) -> bool:
         if not isinstance(text, str):
             raise TypeError(f"the text to add must be a string, not {type(text).__name__}")
-        self.dialect.check_keys(self.body)  # or a backend might read the client's "System" in place of ours
+        self.check_keys()  # or a backend might read the client's "System" in place of ours
         return self.has_fields and bool(text.strip())  # Anthropic refuses a blank text block
 
     @property

@@ -97,6 +97,8 @@ class _Matcher:
             if not any(pattern.match(value) for value in request.headers.get_all(name)):
                 return False
         # The body comes last, so that it is not parsed for a rule that has already failed.
+        if self._fields:
+            request.check_keys()
         values = ((path.get(request.body), pattern) for path, pattern in self._fields)
         return all(value is not MISSING and pattern.match(as_text(value)) for value, pattern in values)
 

@@ -1,6 +1,5 @@
 """A group's parameters, what `check` says of them, offline cases, and failures where there is no group."""
 
-import logging
 from functools import partial
 
 import pytest
@@ -14,14 +13,6 @@ from payload_processor.extproc.session import Processor
 from payload_processor.testing import BackendReply
 from tests.fallback.rig import CHAT, MESSAGES, answers, ask, config, error, group, server, tried
 from tests.translate.backends import translate
-
-
-@pytest.fixture(autouse=True)
-def logging_is_left_alone(monkeypatch):
-    monkeypatch.setattr("payload_processor.cli.configure_logging", lambda *_: None)
-    monkeypatch.setattr("payload_processor.cli.run_cases.configure_logging", lambda *_: None)
-    yield
-    logging.disable(logging.NOTSET)
 
 
 @pytest.mark.parametrize(

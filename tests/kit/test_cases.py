@@ -38,10 +38,7 @@ RIGHT = """
 
 
 @pytest.fixture
-def run(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("payload_processor.cli.configure_logging", lambda *_: None)
-    monkeypatch.setattr("payload_processor.cli.run_cases.configure_logging", lambda *_: None)
-
+def run(tmp_path, capsys):
     def run(cases, *flags, config=CONFIG):
         (tmp_path / "config.yaml").write_text(config)
         if cases is not None:

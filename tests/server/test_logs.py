@@ -17,8 +17,6 @@ SECRET, PROMPT = "sk-kept-out-of-logs", "a private prompt"
 @pytest.fixture
 def written(capsys, monkeypatch):
     """Gives what a failing request logs."""
-    loggers = [logging.getLogger(name) for name in ("", "payload_processor", "payload_plugins")]
-    levels = [logger.level for logger in loggers]
     monkeypatch.setattr(logging.root, "handlers", [])
     secret = Secret(SECRET)
 
@@ -33,10 +31,7 @@ def written(capsys, monkeypatch):
         Context().run(fail, message)
         return capsys.readouterr().err
 
-    yield write
-    logging.captureWarnings(False)
-    for logger, level in zip(loggers, levels, strict=True):
-        logger.setLevel(level)
+    return write
 
 
 def test_a_terminal_gets_text_and_anything_else_json_unless_the_flag_says(written):

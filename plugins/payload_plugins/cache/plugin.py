@@ -149,8 +149,10 @@ class ResponseCache:
 
 def _is_repeatable(request: InferenceRequest) -> bool:
     try:
-        is_candidate = request.method == "POST" and request.dialect.is_known
-        return is_candidate and request.has_fields and request.dialect.is_repeatable(request.body)
+        if request.method != "POST" or not request.dialect.is_known or not request.has_fields:
+            return False
+        request.check_keys()
+        return request.dialect.is_repeatable(request.body)
     except Reject as error:
         if error.code == "envoy_mode":
             raise

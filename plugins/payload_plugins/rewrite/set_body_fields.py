@@ -41,6 +41,7 @@ class SetBodyFields:
     def process_request(self, state: CycleState, request: InferenceRequest) -> None:
         if not request.has_fields:
             return
+        request.check_keys()
         body = request.body
         for path in self._remove:
             path.remove(body)
