@@ -24,7 +24,7 @@ def check_key_case(item: dict[str, Any], known: Set[str]) -> None:
             raise Reject(400, f"The request body {problem}.", code="invalid_json")
 
 
-def check_key_case_below(item: dict[str, Any], fields: Set[str], known: Set[str], containers: Set[str]) -> None:
+def check_key_case_below(item: dict[str, Any], fields: Set[str], known: frozenset[str], containers: Set[str]) -> None:
     """Checks the objects under these `fields` of `item`, and on from there under `containers` alone.
 
     Anywhere else, as in a schema or in metadata, the client chooses the keys.
@@ -35,5 +35,8 @@ def check_key_case_below(item: dict[str, Any], fields: Set[str], known: Set[str]
         if type(value) is list:
             pending += value
         elif type(value) is dict:
-            check_key_case(value, known)
-            pending += [value[name] for name in value if name in containers]
+            if not known.issuperset(value):
+                check_key_case(value, known)
+            for name in value:
+                if name in containers and type(value[name]) is not str:
+                    pending.append(value[name])

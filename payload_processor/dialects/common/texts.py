@@ -50,8 +50,11 @@ def texts_in(
             yield Text(holder, key, role, kind, on_edit)
     elif isinstance(value, list):
         if not _NOT_TEXT.issuperset(map(type, value)):  # a list of numbers can be very long
-            for position in range(len(value)):
-                yield from texts_in(value, position, role, kind, on_edit)
+            for position, item in enumerate(value):
+                if isinstance(item, dict):
+                    yield from _texts_in_object(item, position, role, kind, on_edit)
+                else:
+                    yield from texts_in(value, position, role, kind, on_edit)
     elif isinstance(value, dict):
         yield from _texts_in_object(value, key, role, kind, on_edit)
 
@@ -65,9 +68,13 @@ def _texts_in_object(
     is_call = item_type in _CALL_TYPES or "arguments" in item or key == "custom" or item_type == "custom_tool_call"
     for name, value in item.items():
         if type(value) is str:
+            if name == "text" or name == "content":
+                if value:
+                    yield Text(item, name, role, kind, on_edit)
+                continue
             if name in _OPAQUE or ((name in _LABELS or (name == "name" and is_call)) and is_label(value)):
                 continue
-            if name != "text" and name != "content" and _is_media(name, value, key, item_type):
+            if _is_media(name, value, key, item_type):
                 continue
         elif name == "logprobs" and str(item_type).startswith(("output_text", "response.")):
             continue  # tokens of the text beside them, which go when that is edited

@@ -13,23 +13,52 @@ _MEDIA_TYPES = (
     *("image", "image_url", "input_image", "input_audio", "audio_url", "video_url"),
     *("file", "input_file", "document"),
 )
+_ROLES = ("user", "assistant", "system")
 _DATA_URL = re.compile(r"data:[\w.+/-]{1,100};base64,")
 # Tokenizers cut these about twice as finely as words.
 _DENSE = (string.digits + string.punctuation).encode()
 
 
 def estimate_input(request: InferenceRequest) -> int:
-    body, texts = request.body, request.texts()
+    dialect = request.dialect
+    has_messages = dialect.generates and "messages" in dialect.known_fields
+    plain, body = _split_plain_messages(request.body) if has_messages else ([], request.body)
+    texts = dialect.request_texts(body)
     values = [text.value for text in texts]
     others = 0
-    if not request.dialect.generates:  # where a picture may stand in a field that we do not know
+    if not dialect.generates:  # where a picture may stand in a field that we do not know
         values = [value for value in values if not _DATA_URL.match(value)]
         others = _TOKENS_PER_MEDIA_PART * (len(texts) - len(values))
-    data = "".join(values).encode("utf-8", "replace")
-    weight = 2 * len(data) - len(data.translate(None, _DENSE))
-    framing = _TOKENS_PER_TEXT * len(texts) if request.dialect.generates else 0
-    others += sum(_not_text(body[name]) for name in ("messages", "input", "prompt") if name in body)
-    return -(-weight // BYTES_PER_TOKEN) + framing + others
+    framing = _TOKENS_PER_TEXT * (len(plain) + len(texts)) if dialect.generates else 0
+    for name in ("messages", "input", "prompt"):
+        if name in body:
+            others += _not_text(body[name])
+    return -(-_weight(plain + values) // BYTES_PER_TOKEN) + framing + others
+
+
+def _split_plain_messages(body: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """The texts of the messages that are only a role and a text, which need no walk, and the body without those."""
+    messages = body.get("messages")
+    if type(messages) is not list:
+        return [], body
+    plain, rest = [], []
+    for message in messages:
+        if type(message) is not dict:
+            return [], body
+        if len(message) == 2 and message.get("role") in _ROLES and type(text := message.get("content")) is str and text:
+            plain.append(text)
+        else:
+            rest.append(message)
+    return plain, {**body, "messages": rest}
+
+
+def _weight(texts: list[str]) -> int:
+    """Their size in bytes, with the dense ones counted twice."""
+    try:
+        data = b"".join(map(str.encode, texts))  # one by one, since each keeps its UTF-8 from the body's parsing
+    except UnicodeEncodeError:
+        data = "".join(texts).encode("utf-8", "replace")
+    return 2 * len(data) - len(data.translate(None, _DENSE))
 
 
 def most_input(request: InferenceRequest) -> int | None:

@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from functools import lru_cache
 from urllib.parse import quote
 
 from payload_processor import ENDPOINTS, InferenceRequest, Reject
@@ -45,6 +46,11 @@ def may_climb(path: str) -> bool:
 
 def escape_model(model: str, *, slashes: int = 0) -> str:
     """A model name as one path segment, or as up to `slashes` + 1 of them. It cannot leave its place."""
+    return (_escaped if len(model) <= _MAX_MODEL_CHARS else _escaped.__wrapped__)(model, slashes)
+
+
+@lru_cache(maxsize=256)
+def _escaped(model: str, slashes: int) -> str:
     segments = model.split("/") if slashes else [model]
     if len(segments) > slashes + 1 or not all(segments) or len(model) > _MAX_MODEL_CHARS or may_climb(model):
         raise Reject(400, f'The model name "{model[:200]}" cannot be used in a path.', code="invalid_model")

@@ -15,6 +15,7 @@ from payload_processor import Reject, load_json
 
 Json = dict[str, Any]
 _NO_RULES = ModelRules()
+_NOT_SET: tuple[Any, ...] = (None, [])
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 32768, "max": 32768}
 
 
@@ -194,10 +195,18 @@ class Request:
         self._taken.add(name)
         return getattr(self, name)
 
+    def take_all(self, *names: str) -> None:
+        """Takes fields whose values the provider finds in the messages and tools as it writes them."""
+        self._taken.update(names)
+
     def take_as(self, *same: str, **renamed: str) -> Json:
         """Takes fields, and returns those that are set under the provider's names: `take_as("seed", top_p="p")`."""
-        names = {name: name for name in same} | renamed
-        return {theirs: value for name, theirs in names.items() if _is_set(value := self.take(name))}
+        self._taken.update(same, renamed)
+        taken = {}
+        for name in (*same, *renamed):
+            if (value := getattr(self, name)) not in _NOT_SET:
+                taken[renamed.get(name, name)] = value
+        return taken
 
     def take_extra_for(self, api: Api) -> Json:
         """Takes the fields with no neutral form, if they were written for a body in that API."""
@@ -210,7 +219,10 @@ class Request:
 
     def dropped(self) -> list[str]:
         """What the backend will not get, in the client's words."""
-        left = [name for name in self._optional() if name not in self._taken and _is_set(getattr(self, name))]
+        taken = self._taken
+        left = [name for name in self._optional() if name not in taken and getattr(self, name) not in _NOT_SET]
+        if not (left or self._dropped or self.extra):
+            return []
         return list(dict.fromkeys([*map(self._spelled, (*left, *self._dropped)), *self.extra]))
 
     def _spelled(self, name: str) -> str:
@@ -222,10 +234,6 @@ class Request:
 
     def _optional(self) -> tuple[str, ...]:
         return _optional_fields(cast(Any, type(self)))
-
-
-def _is_set(value: Any) -> bool:
-    return value is not None and value != []
 
 
 @dataclass(slots=True, kw_only=True)
@@ -253,6 +261,7 @@ _DETAILS = {
     "strict_tools": "tools.strict",
     "cited_documents": "messages.content.citations",
 }
+_DETAILS_OF_TEXTS = ("cache_markers", "message_names", "strict_tools")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -277,7 +286,7 @@ class ChatRequest(GenerationRequest):
 
     def __post_init__(self) -> None:
         names: dict[str, str] = {}
-        for part in self._parts():
+        for part in () if self.has_only_text else self._parts():
             if isinstance(part, ToolCallPart):
                 names[part.id] = part.name
             elif isinstance(part, ToolResultPart):
@@ -287,6 +296,15 @@ class ChatRequest(GenerationRequest):
         """Notes a change that loses nothing. Translation makes many, so only a body that passes through reports it."""
         if self.passes_through:
             self.drop(name)
+
+    @property
+    def has_only_text(self) -> bool:
+        """Whether the conversation is free of media, reasoning, tool calls and their results."""
+        for message in self.messages:
+            for part in message.parts:
+                if type(part) is not TextPart:
+                    return False
+        return True
 
     @property
     def forces_a_call(self) -> bool:
@@ -348,7 +366,9 @@ class ChatRequest(GenerationRequest):
                     yield from part.content
 
     def _optional(self) -> tuple[str, ...]:
-        return () if self.passes_through else (*_optional_fields(ChatRequest), *_DETAILS)
+        if self.passes_through:
+            return ()
+        return (*_optional_fields(ChatRequest), *(_DETAILS_OF_TEXTS if self.has_only_text else _DETAILS))
 
 
 @dataclass(slots=True, kw_only=True)

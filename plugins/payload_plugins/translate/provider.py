@@ -114,6 +114,8 @@ class Provider(Registered):
 
     def take_configured(self, request: Request) -> Json:
         """Takes the unknown fields that the backend's own defaults and overrides name, for sending as they are."""
+        if not request.extra:
+            return {}
         configured = {name.partition(".")[0] for name in (*self.config.defaults, *self.config.overrides)}
         return {name: request.extra.pop(name) for name in list(request.extra) if name in configured}
 

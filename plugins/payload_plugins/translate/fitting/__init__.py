@@ -10,19 +10,25 @@ from payload_plugins.translate.fitting.calls import fit_arguments, fit_call_ids,
 from payload_plugins.translate.fitting.schemas import fit_schemas
 from payload_plugins.translate.fitting.settings import fit_settings
 from payload_plugins.translate.fitting.state import remove_billing_header, remove_foreign_state
-from payload_plugins.translate.fitting.turns import fit_turns
+from payload_plugins.translate.fitting.turns import accompany_documents, fit_turns
 from payload_plugins.translate.neutral import ChatRequest
 
 
 def fit(request: ChatRequest, signers: Collection[str]) -> None:
     """Goes by `request.rules`. `signers` are those whose state the backend takes back."""
-    if request.messages:
+    has_only_text = request.has_only_text
+    if request.messages and has_only_text:  # each of the other steps would walk the conversation and find nothing
+        remove_billing_header(request)
+        fit_turns(request)
+    elif request.messages:
         remove_foreign_state(request, signers)
         remove_billing_header(request)
         fit_arguments(request)
         pair_calls(request)
         fit_turns(request)
+        accompany_documents(request)
         fit_call_ids(request)
-    fit_tool_names(request)
+    if request.tools or request.tool_choice or not has_only_text:
+        fit_tool_names(request)
     fit_schemas(request)
     fit_settings(request)

@@ -29,8 +29,6 @@ def fit_turns(request: ChatRequest) -> None:
     _open_with_the_user(request)
     if not rules.repeated_roles:
         _merge_neighbours(request)
-    if not rules.lone_documents:
-        _accompany_documents(request)
 
 
 def _is_blank(part: Part) -> bool:
@@ -38,21 +36,28 @@ def _is_blank(part: Part) -> bool:
 
 
 def _says_something(message: Message) -> bool:
-    return any(not (_is_blank(part) or isinstance(part, ReasoningPart)) for part in message.parts)
+    for part in message.parts:  # noqa: SIM110 (a generator takes three times as long)
+        if not (_is_blank(part) or isinstance(part, ReasoningPart)):
+            return True
+    return False
 
 
 def _has_blanks(messages: list[Message]) -> bool:
     for message in messages:
-        if not message.parts or isinstance(message.parts[-1], ReasoningPart):
-            return True
+        part = None
         for part in message.parts:
-            if isinstance(part, TextPart) and _is_blank(part):
+            if isinstance(part, TextPart) and (not part.text or part.text.isspace()):
                 return True
+        if part is None or type(part) is ReasoningPart:
+            return True
     return False
 
 
 def _leading_count(messages: list[Message]) -> int:
-    return next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+    for at, message in enumerate(messages):
+        if message.role != "system":
+            return at
+    return len(messages)
 
 
 def _fill_empty_turns(request: ChatRequest) -> None:
@@ -131,8 +136,8 @@ def _open_with_the_user(request: ChatRequest) -> None:
 def _merge_neighbours(request: ChatRequest) -> None:
     merged: list[Message] = []
     for message in request.messages:
-        has_results = any(isinstance(part, ToolResultPart) for part in message.parts)
-        if merged and merged[-1].role == message.role and not has_results:
+        is_repeat = merged and merged[-1].role == message.role
+        if is_repeat and not any(isinstance(part, ToolResultPart) for part in message.parts):
             merged[-1].parts += message.parts
             request.tidied("messages.order")
         else:
@@ -140,7 +145,9 @@ def _merge_neighbours(request: ChatRequest) -> None:
     request.messages = merged
 
 
-def _accompany_documents(request: ChatRequest) -> None:
+def accompany_documents(request: ChatRequest) -> None:
+    if request.rules.lone_documents:
+        return
     for _, group in groupby(request.messages, lambda message: message.role):
         turn = list(group)
         parts = [part for message in turn for part in message.parts]

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from payload_plugins.translate.neutral import Json, invalid
+from payload_processor import Reject
 
 _INDEX = re.compile(r"\[\d+\]")
 
@@ -17,7 +18,9 @@ class Fields:
         if not isinstance(value, dict):
             raise invalid(f"{at} must be an object.")
         self.at = at
-        self.rest: Json = {name: item for name, item in value.items() if item is not None}
+        self.rest: Json = value.copy()
+        if None in value.values():
+            self.rest = {name: item for name, item in value.items() if item is not None}
 
     def path(self, name: str) -> str:
         return f"{self.at}.{name}" if self.at else name
@@ -30,8 +33,10 @@ class Fields:
         return self.rest.pop(name, None)
 
     def text(self, name: str) -> str | None:
-        value: str | None = self._typed(name, "a string", str)
-        return value
+        value = self.rest.pop(name, None)
+        if value is None or type(value) is str:
+            return value
+        raise self._must_be(name, "a string")
 
     def required_text(self, name: str) -> str:
         value = self.text(name)
@@ -40,41 +45,57 @@ class Fields:
         return value
 
     def number(self, name: str) -> float | None:
-        value: float | None = self._typed(name, "a number", int, float)
-        return value
+        value = self.rest.pop(name, None)
+        if value is None or type(value) is int or type(value) is float:
+            return value
+        raise self._must_be(name, "a number")
 
     def integer(self, name: str) -> int | None:
-        value = self._typed(name, "an integer", int, float)
-        if isinstance(value, float) and not value.is_integer():
-            raise invalid(f"{self.path(name)} must be an integer.")
-        return None if value is None else int(value)
+        value = self.rest.pop(name, None)
+        if value is None or type(value) is int:
+            return value
+        if type(value) is float and value.is_integer():
+            return int(value)
+        raise self._must_be(name, "an integer")
 
     def flag(self, name: str) -> bool | None:
-        value: bool | None = self._typed(name, "true or false", bool)
-        return value
+        value = self.rest.pop(name, None)
+        if value is None or type(value) is bool:
+            return value
+        raise self._must_be(name, "true or false")
 
     def json(self, name: str) -> Json | None:
-        value: Json | None = self._typed(name, "an object", dict)
-        return value
+        value = self.rest.pop(name, None)
+        if value is None or type(value) is dict:
+            return value
+        raise self._must_be(name, "an object")
+
+    def items(self, name: str) -> list[Any]:
+        """A list. An absent one reads as empty."""
+        value = self.rest.pop(name, None)
+        if value is None or type(value) is list:
+            return value or []
+        raise self._must_be(name, "a list")
 
     def child(self, name: str) -> "Fields":
         """An object inside this one. An absent one reads as empty."""
         return Fields(self.json(name) or {}, self.path(name))
 
     def children(self, name: str) -> list["Fields"]:
-        items = self._typed(name, "a list", list) or ()
-        return [Fields(item, f"{self.path(name)}[{index}]") for index, item in enumerate(items)]
+        if name not in self.rest:
+            return []
+        path = self.path(name)
+        return [Fields(item, f"{path}[{index}]") for index, item in enumerate(self.items(name))]
 
     def texts(self, name: str) -> list[str]:
         """A list of strings, or one string."""
         value = self.any(name)
-        items = [] if value is None else value if isinstance(value, list) else [value]
+        if value is None:
+            return []
+        items = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) for item in items):
-            raise invalid(f"{self.path(name)} must be a string or a list of strings.")
+            raise self._must_be(name, "a string or a list of strings")
         return items
 
-    def _typed(self, name: str, wanted: str, *types: type) -> Any:
-        value = self.rest.pop(name, None)
-        if value is not None and type(value) not in types:
-            raise invalid(f"{self.path(name)} must be {wanted}.")
-        return value
+    def _must_be(self, name: str, wanted: str) -> Reject:
+        return invalid(f"{self.path(name)} must be {wanted}.")

@@ -31,6 +31,8 @@ def trim_prefill(request: ChatRequest) -> None:
 
 def stops(request: ChatRequest) -> list[str]:
     """White space alone is refused."""
+    if not request.stop:
+        return []
     usable = [stop for stop in request.take("stop") if stop.strip()]
     if len(usable) < len(request.stop):
         request.drop("stop")

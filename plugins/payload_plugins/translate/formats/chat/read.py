@@ -23,7 +23,7 @@ def read_chat(body: Json) -> ChatRequest:
     fields, reader = Fields(body), MessageReader()
     if "functions" in fields.rest or "function_call" in fields.rest:
         raise untranslatable("the deprecated functions and function_call; send tools and tool_choice")
-    messages = [reader.read(message) for message in fields.children("messages")]
+    messages = reader.read_all(fields.items("messages"))
     if not messages:
         raise invalid("messages must be a list with at least one message.")
     if "prompt" in fields.rest:
@@ -36,7 +36,7 @@ def read_chat(body: Json) -> ChatRequest:
         tools=tools,
         tool_choice=tool_choice,
         parallel_tool_calls=False if fields.flag("parallel_tool_calls") is False and tools else None,
-        output=_output(fields.child("response_format")),
+        output=_output(fields.child("response_format")) if "response_format" in fields.rest else None,
         reasoning=_reasoning(fields),
         logprobs=(alternatives or 0) if fields.flag("logprobs") else None,
         **read_generation(fields, spellings),
@@ -59,7 +59,7 @@ def read_generation(fields: Fields, spellings: dict[str, str]) -> dict[str, Any]
         "temperature": fields.number("temperature"),
         "top_p": fields.number("top_p"),
         "top_k": fields.integer("top_k"),
-        "stop": [text for text in fields.texts("stop") if text],
+        "stop": list(filter(None, fields.texts("stop"))),
         "seed": fields.integer("seed"),
         "frequency_penalty": fields.number("frequency_penalty") or None,
         "presence_penalty": fields.number("presence_penalty") or None,
@@ -134,6 +134,8 @@ def _output(format: Fields) -> JsonOutput | None:
 
 def _reasoning(fields: Fields) -> Reasoning | None:
     """`thinking` is Anthropic's field, which OpenAI clients send through `extra_body`."""
+    if "reasoning_effort" not in fields.rest and "thinking" not in fields.rest:
+        return None
     effort, thinking = fields.text("reasoning_effort"), fields.child("thinking")
     if effort is None and not thinking.rest:
         return None

@@ -1,7 +1,7 @@
 """The messages of an OpenAI chat request, read into the neutral form."""
 
 import base64
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
 
 from payload_plugins.translate.formats.fields import Fields
@@ -21,6 +21,7 @@ from payload_processor.streaming import signed_reasoning, unpack_call_id
 
 # What an SDK's reply object carries along when it is sent back as a message.
 _ECHOED = ("annotations", "parsed", "parsed_arguments", "index")
+_NEUTRAL_ROLES = ("user", "assistant", "system")
 
 
 class MessageReader:
@@ -29,7 +30,18 @@ class MessageReader:
     def __init__(self) -> None:
         self.unread: dict[str, None] = {}
 
-    def read(self, fields: Fields) -> Message:
+    def read_all(self, items: list[Any]) -> list[Message]:
+        messages: list[Message] = []
+        for item in items:
+            if type(item) is dict and len(item) == 2:  # most messages are only a role and a text
+                role, text = item.get("role"), item.get("content")
+                if type(text) is str and role in _NEUTRAL_ROLES:
+                    messages.append(Message(role, [TextPart(text)]))
+                    continue
+            messages.append(self._read(Fields(item, f"messages[{len(messages)}]")))
+        return messages
+
+    def _read(self, fields: Fields) -> Message:
         role, name = fields.required_text("role"), fields.text("name")
         content = self._content(fields)
         if role in ("system", "developer"):

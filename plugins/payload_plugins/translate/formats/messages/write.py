@@ -12,6 +12,7 @@ from payload_plugins.translate.neutral import (
     TextPart,
     Tool,
     ToolCallPart,
+    ToolResultPart,
     invalid,
     untranslatable,
 )
@@ -47,8 +48,7 @@ def _tool_choice(request: ChatRequest) -> Json:
 
 
 def _conversation(request: ChatRequest) -> Json:
-    for detail in ("cache_markers", "tool_errors", "strict_tools", "past_reasoning"):
-        request.take(detail)
+    request.take_all("cache_markers", "tool_errors", "strict_tools", "past_reasoning")
     system, turns = system_and_turns(request)
     messages = [{"role": turn.role, "content": _blocks(turn.parts)} for turn in turns]
     body: Json = {"messages": messages}
@@ -62,16 +62,16 @@ def _conversation(request: ChatRequest) -> Json:
 def _blocks(parts: Sequence[Part]) -> list[Json]:
     blocks: list[Json] = []
     for part in parts:
-        if block := _block(part):
-            blocks.append(block)
+        if not isinstance(part, TextPart):
+            blocks.append(_block(part))
+        elif part.text and not part.text.isspace():
+            blocks.append({"type": "text", "text": part.text})
         if part.cache and blocks and "thinking" not in blocks[-1]["type"]:
             blocks[-1]["cache_control"] = part.cache
     return blocks
 
 
-def _block(part: Part) -> Json | None:
-    if isinstance(part, TextPart):
-        return {"type": "text", "text": part.text} if part.text.strip() else None
+def _block(part: MediaPart | ReasoningPart | ToolCallPart | ToolResultPart) -> Json:
     if isinstance(part, MediaPart):
         return _media(part)
     if isinstance(part, ReasoningPart):

@@ -41,8 +41,7 @@ def _tool_config(request: ChatRequest, family: Family, called: list[str]) -> Jso
     """Converse has no choice of "none", and insists on tools once the history has a call."""
     tools, choice = request.take("tools"), request.tool_choice
     if not called and (not tools or (choice and choice.mode == "none")):
-        request.take("tool_choice")
-        request.take("strict_tools")
+        request.take_all("tool_choice", "strict_tools")
         return {}
     entries = []
     for tool in tools or map(Tool, called):

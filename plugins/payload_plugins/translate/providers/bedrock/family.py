@@ -2,21 +2,22 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from payload_plugins.translate.signatures import BEDROCK, CLAUDE
 
 # The maker's name comes last before the model's own, after any region: us.amazon.nova-pro-v1:0.
 _MODEL_ID = re.compile(r"(?:(?:[a-z]{2}|us-gov|apac|global)\.)?([a-z][a-z0-9]*\..+)")
+_MAX_KEPT_CHARS = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Family:
     model: str  # the id without ARN and region, or "" if the name shows none
 
-    @classmethod
-    def of(cls, name: str, base_model: str | None) -> "Family":
-        found = (_MODEL_ID.fullmatch(one.rpartition("/")[2]) for one in (name, base_model or ""))
-        return cls(next((match[1] for match in found if match), ""))
+    @staticmethod
+    def of(name: str, base_model: str | None) -> "Family":
+        return (_family if len(name) <= _MAX_KEPT_CHARS else _family.__wrapped__)(name, base_model)
 
     @property
     def is_claude(self) -> bool:
@@ -29,3 +30,9 @@ class Family:
     @property
     def signer(self) -> str:
         return CLAUDE if self.is_claude else BEDROCK
+
+
+@lru_cache(maxsize=256)
+def _family(name: str, base_model: str | None) -> Family:
+    found = (_MODEL_ID.fullmatch(one.rpartition("/")[2]) for one in (name, base_model or ""))
+    return Family(next((match[1] for match in found if match), ""))

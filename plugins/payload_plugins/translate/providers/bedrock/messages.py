@@ -1,7 +1,6 @@
 """A neutral conversation as Converse's `messages`."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from payload_plugins.translate import (
@@ -57,31 +56,35 @@ class MessageWriter:
         self._family = family
         self._allow_storage_urls = allow_storage_urls
         self._takes_extras = family.is_claude or family.is_nova  # cache points, and the status of a result
-        self._document_names: Counter[str] = Counter()
+        self._document_names: dict[str, int] = {}
         self.called: dict[str, None] = {}
-        request.take("past_reasoning")
+        request.take_all("past_reasoning")
         if family.is_claude:
-            request.take("cited_documents")
+            request.take_all("cited_documents")
         if self._takes_extras:
-            request.take("cache_markers")
-            request.take("tool_errors")
+            request.take_all("cache_markers", "tool_errors")
 
     def blocks(self, parts: Sequence[Part]) -> list[Json]:
         blocks: list[Json] = []
         for part in parts:
-            if block := self._block(part):
-                blocks.append(block)
-            inner = part.content if isinstance(part, ToolResultPart) else ()
-            self.mark(blocks, part.cache or next((one.cache for one in inner if one.cache), None))
+            marker = part.cache
+            if not isinstance(part, TextPart):
+                blocks.append(self._block(part))
+                if not marker and isinstance(part, ToolResultPart):
+                    marker = next((one.cache for one in part.content if one.cache), None)
+            elif part.text and not part.text.isspace():
+                blocks.append({"text": part.text})
+            if marker:
+                self.mark(blocks, marker)
         return blocks
 
     def mark(self, blocks: list[Json], marker: Json | None) -> None:
         if marker and self._takes_extras and blocks and not blocks[-1].keys() & {"cachePoint", "reasoningContent"}:
             blocks.append(cache_point(marker, self._family))
 
-    def _block(self, part: Part) -> Json | None:
+    def _block(self, part: Part) -> Json:
         if isinstance(part, TextPart):
-            return {"text": part.text} if part.text.strip() else None
+            return {"text": part.text} if part.text.strip() else {}
         if isinstance(part, MediaPart):
             return self._media(part)
         if isinstance(part, ReasoningPart):
@@ -106,8 +109,8 @@ class MessageWriter:
         block: Json = {"format": name, "source": source}
         if part.kind == "document":
             title = _NOT_IN_DOCUMENT_NAME.sub(" ", part.name[:150]).strip() or "document"
-            self._document_names[title] += 1
-            block["name"] = title if (uses := self._document_names[title]) == 1 else f"{title} [{uses}]"
+            uses = self._document_names[title] = self._document_names.get(title, 0) + 1
+            block["name"] = title if uses == 1 else f"{title} [{uses}]"
             if part.cited and self._family.is_claude:
                 block["citations"] = {"enabled": True}
         return {part.kind: block}
