@@ -41,9 +41,6 @@ class Incoming(Protocol):
     async def read(self) -> bytes:
         """The next bytes, or none at the end. Raises ConnectionError."""
 
-    def decode_stream_error(self, error: Reject) -> None:
-        """Edits the error with which the backend's stream broke, before the client is sent it."""
-
     def close(self) -> None: ...
 
 

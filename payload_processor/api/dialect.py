@@ -84,7 +84,7 @@ class Dialect(ABC):
     output_limit_fields: tuple[str, ...] = ()
     """The API's own fields that limit a reply's tokens. The first is the usual one."""
     output_limit_overrides: tuple[str, ...] = ()
-    """Fields that some servers obey in place of those, and that others refuse."""
+    """Fields that some servers obey in place of those, and that others refuse. A dot leads into an object."""
     batch_field: str = ""
     """The field that may hold a list of prompts, each of which is answered by itself."""
     known_fields: frozenset[str] = frozenset()

@@ -59,6 +59,8 @@ def test_input_and_cap_are_reserved_and_then_usage_is_charged(gateway, api, stre
         ({"max_tokens": -1}, 100, {"max_tokens": 100}),
         ({"max_output_tokens": 1}, 100, {"max_tokens": 100}),
         ({"max_tokens": 1, "n_predict": 300}, 300, {}),
+        ({"max_tokens": 1, "parameters": {"max_new_tokens": 300}}, 300, {}),
+        ({"max_tokens": 10, "n_cmpl": 3, "parameters": "none"}, 30, {}),
         ({"n_predict": 1}, 1, {"max_tokens": 1}),
     ],
 )

@@ -212,3 +212,10 @@ def test_strict(harness, plugin, own, status):
     result = harness(translate(backend_config("huggingface", strict=own), strict=plugin)).send(chat(top_k=3), OK)
     assert (result.status, result.upstream is None) == (status, status == 400)
     assert result.error in (None, "The backend for this model cannot take: top_k.")
+
+
+def test_a_cap_holds_against_hugging_faces_own_parameters(harness):
+    capped = {"type": "set-body-fields", "parameters": {"caps": {"max_tokens": 100}}}
+    gateway = harness(translate(backend_config("huggingface", options={"server": "router"}), before=[capped]))
+    body = gateway.send(chat(max_new_tokens=5000, parameters={"max_new_tokens": 5000})).upstream.body
+    assert (body["max_tokens"], body["max_new_tokens"]) == (100, 100)

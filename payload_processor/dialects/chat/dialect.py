@@ -17,7 +17,7 @@ from payload_processor.dialects.chat.rewriter import ChunkRewriter, UsageHider
 from payload_processor.dialects.chat.shapes import ChatShape, TextShape
 from payload_processor.dialects.chat.side_texts import ChatWithSideTexts
 from payload_processor.dialects.chat.writer import ChunkWriter
-from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
+from payload_processor.dialects.common.base import SERVERS_OUTPUT_LIMITS, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text, prepend_text, text_of
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.texts import definitions, objects, texts_in, token_id_problem
@@ -33,7 +33,7 @@ class Completions(WireDialect):
     name = "openai-completions"
     operation = "text_completion"
     output_limit_fields: tuple[str, ...] = ("max_tokens",)
-    output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    output_limit_overrides = SERVERS_OUTPUT_LIMITS
     batch_field = "prompt"
     known_fields = request_fields.COMPLETIONS
     _settings = request_fields.SETTINGS

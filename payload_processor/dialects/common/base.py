@@ -17,8 +17,8 @@ from payload_processor.dialects.common.conversation import last_user_message, pr
 from payload_processor.dialects.common.keys import check_key_case, check_key_case_below
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 
-# llama.cpp reads this in every API that it serves, ahead of the API's own limit.
-LLAMA_CPP_OUTPUT_LIMIT = ("n_predict",)
+# What llama.cpp, Ollama and Hugging Face call the output limit. Some servers read these ahead of the API's own field.
+SERVERS_OUTPUT_LIMITS = ("n_predict", "num_predict", "max_new_tokens", "max_length", "parameters.max_new_tokens")
 _OPENAI_ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",

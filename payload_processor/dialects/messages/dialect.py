@@ -9,7 +9,7 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, Rewriter, WireDialect
+from payload_processor.dialects.common.base import SERVERS_OUTPUT_LIMITS, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
@@ -84,7 +84,7 @@ class Messages(_AnthropicApi):
     name = "anthropic-messages"
     operation = "chat"
     output_limit_fields = ("max_tokens",)
-    output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    output_limit_overrides = SERVERS_OUTPUT_LIMITS
     end_words = re.compile(rb"message_stop")
 
     def ends_stream(self, frame: Frame) -> bool:

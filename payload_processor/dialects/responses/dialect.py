@@ -10,7 +10,7 @@ from payload_processor.api.errors import Reject
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
-from payload_processor.dialects.common.base import LLAMA_CPP_OUTPUT_LIMIT, FailureEnding, Rewriter, WireDialect
+from payload_processor.dialects.common.base import SERVERS_OUTPUT_LIMITS, FailureEnding, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
@@ -86,7 +86,7 @@ class Responses(_ResponsesApi):
     name = "openai-responses"
     operation = "chat"
     output_limit_fields = ("max_output_tokens",)
-    output_limit_overrides = LLAMA_CPP_OUTPUT_LIMIT
+    output_limit_overrides = SERVERS_OUTPUT_LIMITS
     end_words = re.compile("|".join(map(re.escape, slots.LAST_EVENTS)).encode())
 
     def ends_stream(self, frame: Frame) -> bool:

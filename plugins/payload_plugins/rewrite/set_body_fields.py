@@ -26,7 +26,8 @@ class SetBodyFields:
     """Edits fields of the request body: removals, then defaults, overrides and caps.
 
     A default, override or cap for max_tokens, max_completion_tokens or max_output_tokens applies to whichever
-    of them the client sent. An override or cap also applies to llama.cpp's n_predict.
+    of them the client sent. An override or cap also applies to the names that some servers prefer:
+    n_predict, num_predict, max_new_tokens, max_length and parameters.max_new_tokens.
     Requests without a JSON or form body pass unchanged.
     """
 

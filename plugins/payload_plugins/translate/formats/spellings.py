@@ -3,11 +3,12 @@
 from typing import Any
 
 from payload_plugins.translate.neutral import ChatRequest, Json
+from payload_processor import ENDPOINTS
 
+_OUTPUT_LIMITS = [name for api in ENDPOINTS.values() for name in api.output_limit_fields + api.output_limit_overrides]
 # Names that some server takes for one setting. The first is OpenAI's.
 _SYNONYMS = (
-    ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "max_length", "n_predict",
-     "num_predict"),
+    tuple(dict.fromkeys(name for name in _OUTPUT_LIMITS if "." not in name)),
     ("stop", "stop_sequences"),
     ("top_p", "p"),
     ("top_k", "k"),
@@ -16,7 +17,7 @@ _SYNONYMS = (
     ("reasoning_effort", "reasoning", "thinking", "think", "thinking_config"),
     ("response_format", "output_format", "format", "response_schema", "response_json_schema"),
     ("dimensions", "output_dimension", "output_dimensionality"),
-)  # fmt: skip
+)
 # Fields that would undo an override without being a value for it.
 UNDOES = {
     "temperature": ("do_sample", "dynatemp_range"),
