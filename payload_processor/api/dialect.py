@@ -135,6 +135,10 @@ class Dialect(ABC):
     def assemble(self, frames: Iterable[Frame]) -> dict[str, Any]:
         """The non-streamed reply that a whole stream stands for."""
 
+    def text_reply(self, events: Sequence[Event]) -> dict[str, Any] | None:
+        """What `assemble` makes of a writer's frames for all the events of a reply, if it is only text. Else None."""
+        return None
+
     @abstractmethod
     def restream(self, reply: dict[str, Any], *, include_usage: bool = True) -> list[Frame]:
         """The stream that `assemble` would turn back into this reply."""

@@ -12,6 +12,7 @@ from payload_processor.api.jsoncodec import dump_json
 
 # Envoy answers a longer value with a bare 500.
 MAX_VALUE_BYTES = 16384
+_SURELY_SHORT = MAX_VALUE_BYTES // 4  # in characters
 ENVOYS_OWN = (":", "x-envoy-")
 _NAME = re.compile(r":?[!#$%&'*+.^_`|~0-9a-z-]+")
 _ILLEGAL_IN_VALUE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
@@ -30,7 +31,7 @@ def _header_value(name: str, value: Any) -> str:
     text = value if isinstance(value, str) else dump_json(value).decode()
     if not text.isprintable() and _ILLEGAL_IN_VALUE.search(text):
         problem = "contains a control character or invalid Unicode"
-    elif len(text) * 4 > MAX_VALUE_BYTES and len(text.encode()) > MAX_VALUE_BYTES:
+    elif len(text) > _SURELY_SHORT and len(text.encode()) > MAX_VALUE_BYTES:
         problem = f"is longer than {MAX_VALUE_BYTES} bytes"
     elif name == ":path" and (" " in text or "\t" in text):
         problem = "contains white space"
@@ -74,7 +75,8 @@ class Headers(MutableMapping[str, str]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         name = header_name(name)
-        text = _header_value(name, value)
+        is_plain = type(value) is str and len(value) < _SURELY_SHORT and value.isprintable() and name != ":path"
+        text = value if is_plain else _header_value(name, value)
         if self._repeats.pop(name, None) or self._values.get(name) != text:
             self._values[name] = text
             self._changed[name] = None
@@ -124,5 +126,5 @@ class Headers(MutableMapping[str, str]):
 
     def _become(self, other: Headers) -> None:
         self._values = other._values.copy()
-        self._repeats = {name: values.copy() for name, values in other._repeats.items()}
+        self._repeats = {name: values.copy() for name, values in other._repeats.items()} if other._repeats else {}
         self._changed = other._changed.copy()

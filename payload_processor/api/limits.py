@@ -2,7 +2,8 @@
 
 import sys
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any, Self, cast
 
 MIB = 1024 * 1024
 
@@ -30,7 +31,12 @@ class Limits:
 
     def for_whole_reply(self) -> Self:
         """For reading a buffered reply as events: `max_response_bytes` has bounded its bytes already."""
-        return replace(self, max_frame_bytes=sys.maxsize, max_stream_state_bytes=sys.maxsize)
+        return cast(Self, _for_whole_reply(self))
+
+
+@lru_cache(maxsize=16)
+def _for_whole_reply(limits: Limits) -> Limits:
+    return replace(limits, max_frame_bytes=sys.maxsize, max_stream_state_bytes=sys.maxsize)
 
 
 DEFAULT_LIMITS = Limits()

@@ -59,7 +59,7 @@ class InferenceResponse(HttpMessage):
 
     @property
     def status(self) -> int:
-        return int(self.headers.get(":status", 0))
+        return int(self._headers.get(":status", 0))
 
     @status.setter
     def status(self, value: int) -> None:
@@ -69,7 +69,7 @@ class InferenceResponse(HttpMessage):
 
     @property
     def ok(self) -> bool:
-        return 200 <= self.status < 300
+        return 200 <= int(self._headers.get(":status", 0)) < 300
 
     @property
     def usage(self) -> Usage | None:

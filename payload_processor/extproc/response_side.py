@@ -11,7 +11,8 @@ from payload_processor.extproc.modes import FULL_DUPLEX, WrongMode
 from payload_processor.pipeline.buffered import BufferedFlow
 from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.response_flow import CUT_SHORT, OPENING, ResponseFlow
-from payload_processor.pipeline.response_form import open_response
+from payload_processor.pipeline.response_form import open_decoded, open_response
+from payload_processor.pipeline.served import ServedResponse
 
 _NEVER_HAS_BODY = (204, 304)
 
@@ -44,7 +45,10 @@ class ResponseSide:
         """The status that the client has been sent, if any."""
         return None if self.holding else self._status
 
-    async def on_headers(self, message: pb.HttpHeaders, details: str | None = None) -> list[bytes]:
+    async def on_headers(
+        self, message: pb.HttpHeaders, details: str | None = None, decoded: ServedResponse | None = None
+    ) -> list[bytes]:
+        """`decoded` is this very response, if a group's trial has already translated all of it."""
         exchange, end = self._exchange, message.end_of_stream
         chain = exchange.chain if exchange else None
         self._status = wire.read_status(message)
@@ -52,8 +56,11 @@ class ResponseSide:
             self._pass(end or self._mode != FULL_DUPLEX)
             return [wire.reply("response_headers")]
         self.holding = True
-        headers = wire.read_headers(message)
-        self._flow = flow = open_response(exchange, chain, headers, details, has_body=not end)
+        if decoded is None:
+            flow = open_response(exchange, chain, wire.read_headers(message), details, has_body=not end)
+        else:
+            flow = open_decoded(exchange, chain, decoded)
+        self._flow = flow
         await flow.start(can_hold=end or self._mode != pb.STREAMED)
         if end:
             return await self._end_without_body(flow)
@@ -67,7 +74,7 @@ class ResponseSide:
         if self._mode == FULL_DUPLEX:
             return []  # held even if no hook minds: should Envoy ignore our override, the request times out
         if self._mode == pb.STREAMED:
-            self._prepare_streamed(flow, headers)
+            self._prepare_streamed(flow, flow.response.headers)
             return self._release_headers(flow)
         return [wire.reply("response_headers")]
 

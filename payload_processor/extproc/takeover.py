@@ -98,7 +98,9 @@ class Takeover:
 
     async def _keep(self, ended_with: str | None) -> list[bytes]:
         side = self.kept = ResponseSide(self._exchange, FULL_DUPLEX, early_end=self._early_end)
-        replies = await side.on_headers(self._headers, self._details)
+        # A cache must see the reply's headers before they are decoded.
+        decoded = self._trial.decoded if self.saw_body and not self._exchange.recording else None
+        replies = await side.on_headers(self._headers, self._details, decoded)
         if self.saw_body:
             replies += await side.on_body(self._trial.take_bytes(), ended_with == "body")
         return replies + await side.on_trailers() if ended_with == "trailers" else replies

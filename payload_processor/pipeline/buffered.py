@@ -26,6 +26,7 @@ class BufferedFlow(ResponseFlow):
     """`decode`, if given, turns the body from the backend's dialect into the client's."""
 
     always_inflates = False  # set by a caller that has already sent the headers without `content-encoding`
+    has_body_already = False  # its response holds the body, decoded
 
     def __init__(
         self,
@@ -64,7 +65,9 @@ class BufferedFlow(ResponseFlow):
         response = self.response
         if response.content.has_lost_edits():
             self.exchange.lost_change("response body")
-        response.content.receive(received := b"".join(self._pieces))
+        received = b"".join(self._pieces)
+        if not self.has_body_already:
+            response.content.receive(received)
         self._pieces.clear()
         await self._run_hooks()
         if response.content.has_lost_edits():
@@ -131,7 +134,7 @@ class BufferedFlow(ResponseFlow):
         return EventStage(self.exchange, self.response, steps, limits, tolerant=tolerant)
 
     async def _run_event_hooks(self, steps: Sequence[Step]) -> None:
-        if all(step.plugin.declares("counts_only") for step in steps) and self._read_usage():
+        if self.chain.only_counts.issuperset(steps) and self._read_usage():
             return
         response, stage = self.response, self._stage(steps)
         if not response.ok:

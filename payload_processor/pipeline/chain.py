@@ -60,6 +60,7 @@ class Chain:
         takes_parts = [plugin for plugin in response if not (plugin.streams and plugin.has(BODY))]
         self.whole_chunks = steps_of(takes_parts, CHUNK)
         self.whole = _whole_order(response, takes_parts)
+        self.only_counts = frozenset(step for step in self.events if step.plugin.declares("counts_only"))
         self.only_observes = not self.bodies and all(step.plugin.declares("observes_only") for step in self.events)
 
         response_steps = (*self.headers, *self.bodies, *self.events, *self.chunks, *self.post)

@@ -46,6 +46,14 @@ def open_response(
     return StreamedFlow(exchange, chain, response, source)
 
 
+def open_decoded(exchange: Exchange, chain: Chain, response: ServedResponse) -> ResponseFlow:
+    """For a whole response that has been translated already. Its flow is still fed the backend's bytes."""
+    exchange.state.response = response
+    flow = BufferedFlow(exchange, chain, response, lambda _: None)
+    flow.has_body_already = True
+    return flow
+
+
 def whole_decoder(
     translation: Translation, route: Route | None, response: InferenceResponse, details: str | None
 ) -> Callable[[InferenceResponse], None]:

@@ -45,7 +45,10 @@ class TrackedHeaders(Headers):
     def take_changes(self) -> dict[str, list[str]]:
         """The headers changed since the last call. A removed one has no values."""
         changed, self._changed = self._changed, {}
-        return {name: self.get_all(name) for name in changed} if changed else {}
+        changes = {}
+        for name in changed:
+            changes[name] = [self._values[name]] if name in self._values and not self._repeats else self.get_all(name)
+        return changes
 
 
 class _Draftable(HttpMessage):

@@ -29,7 +29,8 @@ class Verdict(Enum):
 class Trial:
     """A stream wins with its first content, and any other reply once it is whole and readable.
 
-    The trial decodes a copy. The winner's bytes then go through the chain as if there had been no trial.
+    The trial decodes a copy. The winner's bytes then go through the chain as if there had been no trial, except
+    that the chain may take over a whole reply that has been decoded.
     """
 
     def __init__(self, exchange: Exchange, contest: Contest, headers: Headers, details: str | None) -> None:
@@ -41,7 +42,7 @@ class Trial:
         self._pieces: list[bytes] = []
         self._size = 0
         self._response = response = ServedResponse(
-            TrackedHeaders(headers.pairs()), exchange.dialect, limits, exchange.memory.hold
+            TrackedHeaders.adopt(headers.copy()), exchange.dialect, limits, exchange.memory.hold
         )
         self._decode = whole_decoder(exchange.translation, contest, response, details)
         self._decoding = decoding = decoding_of(exchange.translation, response)
@@ -49,6 +50,11 @@ class Trial:
         if not decoding.buffers and exchange.dialect.generates:
             self._framing = SseDecoder(limits)
             self._normaliser = exchange.dialect.normaliser(exchange.request.model or "unknown", limits)
+
+    @property
+    def decoded(self) -> ServedResponse | None:
+        """The winner in the client's dialect, unless it is a stream."""
+        return self._response if self._decoding.buffers else None
 
     def take_bytes(self) -> bytes:
         """All that was fed, as the backend sent it."""

@@ -1,5 +1,6 @@
 """Each shortcut that a request or its buffered reply may take gives what the general way gives."""
 
+import gzip
 import json
 import random
 from itertools import groupby
@@ -11,9 +12,23 @@ from payload_plugins.translate.formats.chat import read_messages
 from payload_plugins.translate.formats.chat.read import read_chat
 from payload_plugins.translate.neutral import ChatRequest, Message, TextPart
 from payload_plugins.translate.turns import system_and_turns
-from payload_processor import ENDPOINTS, Headers, InferenceRequest, Reject
-from payload_processor.testing import Harness
-from tests.translate.fleet import FLEET, fleet
+from payload_processor import ENDPOINTS, Headers, InferenceRequest, Reject, dump_json
+from payload_processor.api.events import (
+    Completed,
+    Opaque,
+    PartEnded,
+    ReasoningDelta,
+    Signature,
+    Started,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
+from payload_processor.dialects.common.side_texts import SideTextDelta
+from payload_processor.pipeline.trial import Trial
+from payload_processor.testing import BackendReply, Harness
+from tests.translate.backends import backend_config, translate
+from tests.translate.fleet import FLEET, PATHS, fleet
 
 TEXTS = ["Hi", "café, 12 €", "", " ", "\n\x1c\u2003", " x ", "\ud83d", "😀", "x-anthropic-billing-header: a\nb"]
 IMAGE = {"url": "data:image/png;base64,AA==", "detail": "low"}
@@ -108,3 +123,75 @@ def test_plain_messages_are_estimated_as_any_others(endpoint, monkeypatch):
     quick = estimates()
     monkeypatch.setattr(estimate, "_split_plain_messages", lambda body: ([], body))
     assert estimates() == quick
+
+
+def reply_events(chance):
+    def count():
+        return chance.choice([None, 0, 7])
+
+    def event():
+        text = chance.choice([text for text in TEXTS if text])
+        odd = [
+            TextDelta(text, 0, 1),
+            TextDelta(text, 0, 0, {"content": []}),
+            SideTextDelta(text, -1),
+            ReasoningDelta(text),
+            ToolCallDelta("", 2, 0, "call_1", "look"),
+            Signature("sig"),
+            Opaque(),
+        ]
+        return chance.choice(
+            odd if chance.random() < 0.1 else [TextDelta(text, chance.randrange(3)), PartEnded(TextDelta)]
+        )
+
+    reasons = chance.choice([{}, {0: "stop"}, {0: "length"}, {0: ""}, {0: "stop", 1: "stop"}])
+    usage = chance.choice([None, Usage(count(), count(), count(), count(), count())])
+    return [Started("m", "id-1"), *(event() for _ in range(chance.randrange(5))), Completed(reasons, usage)]
+
+
+@pytest.mark.parametrize("endpoint", ["openai-chat", "openai-completions"])
+def test_a_reply_of_plain_text_is_what_its_chunks_add_up_to(endpoint):
+    chance, dialect, quick = random.Random(4), ENDPOINTS[endpoint], 0
+    for _ in range(500):
+        events = reply_events(chance)
+        if reply := dialect.text_reply(events):
+            assembled = dialect.assemble(dialect.writer().write(events))
+            assert dump_json(reply | {"created": 0}) == dump_json(assembled | {"created": 0})
+            quick += 1
+    assert 100 < quick < 400
+
+
+ANSWER = {
+    "id": "msg_1",
+    "content": [{"type": "text", "text": "Write to ann@example.com"}],
+    "stop_reason": "end_turn",
+    "usage": {"input_tokens": 3, "output_tokens": 5},
+}
+
+
+@pytest.mark.parametrize("path", PATHS.values())
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+@pytest.mark.parametrize("others", [[], [{"type": "redact-pii", "parameters": {"directions": ["response"]}}]])
+def test_a_groups_winner_is_the_same_when_decoded_once(path, stream, encoding, others, monkeypatch):
+    config = translate(backend_config("anthropic", name="a", models=[]), groups=[{"models": ["m"], "backends": ["a"]}])
+    config["plugins"] += [{"type": "token-usage"}, *others]
+    prompt = {"input": "Hi"} if "responses" in path else {"messages": [{"role": "user", "content": "Hi"}]}
+    raw = json.dumps({"type": "message", "role": "assistant", "model": "m", **ANSWER}).encode()
+    headers = {"content-type": "application/json", "content-encoding": encoding, "set-cookie": "a", "request-id": "r"}
+    reply = BackendReply(gzip.compress(raw, mtime=0) if encoding == "gzip" else raw, headers=headers)
+    monkeypatch.setattr("time.time", lambda: 1.0)
+    monkeypatch.setattr("secrets.token_hex", lambda size: "0" * size)
+
+    def seen():
+        with Harness(config) as gateway:
+            result = gateway.send(
+                {"model": "m", "max_tokens": 9, "stream": stream, **prompt}, reply, path=path, cuts=[9]
+            )
+        return result.status, result.headers.pairs(), result.raw, result.metadata, result.outcome
+
+    once = seen()
+    monkeypatch.setattr(Trial, "decoded", None)
+    assert seen() == once
+    assert once[0] == 200
+    assert once[3]["output_tokens"] == 5

@@ -1,12 +1,13 @@
 """`/v1/chat/completions` and `/v1/completions`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from payload_processor.api.dialect import Text, Writer
 from payload_processor.api.errors import Reject
+from payload_processor.api.events import Event
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
@@ -16,7 +17,7 @@ from payload_processor.dialects.chat.normaliser import CompletionsNormaliser
 from payload_processor.dialects.chat.rewriter import ChunkRewriter, UsageHider
 from payload_processor.dialects.chat.shapes import ChatShape, TextShape
 from payload_processor.dialects.chat.side_texts import ChatWithSideTexts
-from payload_processor.dialects.chat.writer import ChunkWriter
+from payload_processor.dialects.chat.writer import ChunkWriter, text_reply
 from payload_processor.dialects.common.base import SERVERS_OUTPUT_LIMITS, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text, prepend_text, text_of
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
@@ -99,6 +100,9 @@ class Completions(WireDialect):
 
     def assemble(self, frames: Iterable[Frame]) -> dict[str, Any]:
         return assembly.assemble(self._shape(), frames)
+
+    def text_reply(self, events: Sequence[Event]) -> dict[str, Any] | None:
+        return text_reply(self._shape(), events)
 
     def restream(self, reply: dict[str, Any], *, include_usage: bool = True) -> list[Frame]:
         return assembly.restream(self._shape(), reply, include_usage=include_usage)

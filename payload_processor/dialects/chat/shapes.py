@@ -179,17 +179,19 @@ def _put_in_parts(fields: dict[str, Any], text: str, is_thought: bool) -> None:
 
 def usage_body(usage: Usage) -> dict[str, Any]:
     """A count that the backend did not give is left out, rather than claimed to be zero."""
-    body: dict[str, Any] = _given(prompt_tokens=usage.input_tokens, completion_tokens=usage.output_tokens)
+    body: dict[str, Any] = {}
+    if usage.input_tokens is not None:
+        body["prompt_tokens"] = usage.input_tokens
+    if usage.output_tokens is not None:
+        body["completion_tokens"] = usage.output_tokens
     body["total_tokens"] = usage.total_tokens
-    if details := _given(cached_tokens=usage.cached_tokens, cache_write_tokens=usage.cache_write_tokens):
-        body["prompt_tokens_details"] = details
-    if details := _given(reasoning_tokens=usage.reasoning_tokens):
-        body["completion_tokens_details"] = details
+    if usage.cached_tokens is not None:
+        body["prompt_tokens_details"] = {"cached_tokens": usage.cached_tokens}
+    if usage.cache_write_tokens is not None:
+        body.setdefault("prompt_tokens_details", {})["cache_write_tokens"] = usage.cache_write_tokens
+    if usage.reasoning_tokens is not None:
+        body["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning_tokens}
     return body
-
-
-def _given(**counts: int | None) -> dict[str, int]:
-    return {name: count for name, count in counts.items() if count is not None}
 
 
 def merge_logprobs(into: dict[str, Any] | None, more: dict[str, Any]) -> dict[str, Any]:

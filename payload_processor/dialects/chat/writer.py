@@ -33,6 +33,32 @@ from payload_processor.dialects.common.side_texts import SideTextDelta
 MAX_CHOICES = 4096
 
 
+def _envelope(shape: TextShape, kind: str, start: Started) -> dict[str, Any]:
+    id = start.id or shape.id_prefix + secrets.token_hex(12)
+    return {"id": id, "object": kind, "created": int(time.time()), "model": start.model}
+
+
+def text_reply(shape: TextShape, events: Sequence[Event]) -> dict[str, Any] | None:
+    """The whole reply, without the detour through chunks. None unless it is one choice of plain text."""
+    texts = []
+    for event in events[1:-1]:
+        if type(event) is TextDelta and not event.choice and event.logprobs is None:
+            texts.append(event.text)
+        elif type(event) is not PartEnded:
+            return None
+    if not (texts and type(start := events[0]) is Started and type(end := events[-1]) is Completed):
+        return None
+    if any(end.finish_reasons):  # names another choice than 0
+        return None
+    text = "".join(texts)
+    said = {"message": {"role": "assistant", "content": text}} if isinstance(shape, ChatShape) else {"text": text}
+    reply = _envelope(shape, shape.reply_object, start)
+    reply["choices"] = [{"index": 0, **said, "logprobs": None, "finish_reason": end.finish_reason or None}]
+    if end.usage is not None:
+        reply["usage"] = usage_body(end.usage)
+    return reply
+
+
 class ChunkWriter:
     """Serves one reply. The SDK joins repeated strings and indexes into lists, so a role, id or name is sent
     once, and choices and calls appear in order from 0.
@@ -62,12 +88,7 @@ class ChunkWriter:
             elif isinstance(event, Delta):
                 self._write_delta(event, frames)
             elif isinstance(event, Started):
-                self._envelope = {
-                    "id": event.id or self._shape.id_prefix + secrets.token_hex(12),
-                    "object": self._shape.chunk_object,
-                    "created": int(time.time()),
-                    "model": event.model,
-                }
+                self._envelope = _envelope(self._shape, self._shape.chunk_object, event)
                 self._open_choices(0, frames)
                 self._make_template()
             elif isinstance(event, PartEnded) and event.key in self._without_arguments:

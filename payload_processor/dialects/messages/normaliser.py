@@ -25,6 +25,7 @@ FINISH_REASONS = {
 _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _BILLED_APART = ("compaction", "advisor_message")  # iterations that the top-level counts leave out
 _KINDS: dict[str, type[Delta]] = {"text": TextDelta, "thinking": ReasoningDelta, "redacted_thinking": ReasoningDelta}
+_BARE_TEXT = frozenset({"type", "text"})
 _OWN_FIELD = {TextDelta: "text", ReasoningDelta: "thinking", ToolCallDelta: "input"}
 # The deltas that continue a block of a kind, with the field that does so.
 DELTA_FIELDS: dict[tuple[str, type[Delta] | None], str] = {
@@ -122,7 +123,8 @@ class MessagesNormaliser(SideTextNormaliser):
         else:
             self.count_item()
             self.opaque()
-        self.side_texts(_side_texts(block, kind))
+        if not (kind is TextDelta and block.keys() == _BARE_TEXT):
+            self.side_texts(_side_texts(block, kind))
 
     def _known(self, index: Any) -> int:
         if type(index) is not int or index not in self._blocks:
@@ -152,10 +154,12 @@ class MessagesNormaliser(SideTextNormaliser):
 
     def _on_usage(self, usage: dict[str, Any]) -> None:
         """Counts are cumulative: each replaces the last, and one that is left out stands."""
-        given = {name: usage.get(name) for name in _COUNTS}
-        given["thinking_tokens"] = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
         counts = self._counts
-        counts.update({name: number for name, value in given.items() if (number := token_count(value)) is not None})
+        for name in _COUNTS:
+            if (number := token_count(usage.get(name))) is not None:
+                counts[name] = number
+        if (number := token_count((usage.get("output_tokens_details") or {}).get("thinking_tokens"))) is not None:
+            counts["thinking_tokens"] = number
         if iterations := usage.get("iterations"):
             apart = [iteration for iteration in iterations if iteration.get("type") in _BILLED_APART]
             self._apart = {name: sum(token_count(one.get(name)) or 0 for one in apart) for name in _COUNTS}
@@ -163,10 +167,6 @@ class MessagesNormaliser(SideTextNormaliser):
             counts = counts | {name: counts.get(name, 0) + more for name, more in self._apart.items() if more}
         # The format demands numbers, so zeros are how a translated stream says that it has none yet.
         if any(counts.values()):
-            self.usage = Usage(
-                sum(counts.get(name, 0) for name in _COUNTS[:3]) or None,
-                counts.get("output_tokens"),
-                counts.get("cache_read_input_tokens"),
-                counts.get("cache_creation_input_tokens"),
-                counts.get("thinking_tokens"),
-            )
+            cached, stored = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
+            read = counts.get("input_tokens", 0) + (cached or 0) + (stored or 0)
+            self.usage = Usage(read or None, counts.get("output_tokens"), cached, stored, counts.get("thinking_tokens"))

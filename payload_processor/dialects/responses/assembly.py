@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from copy import deepcopy
 from typing import Any
 
 from payload_processor.api.events import Delta, PartKey
 from payload_processor.api.frames import Frame
+from payload_processor.api.jsoncodec import dump_json, load_json
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.named_events import event_of, frame_of
@@ -28,7 +28,9 @@ def assemble(frames: Iterable[Frame]) -> dict[str, Any]:
         elif event.get("type") == "response.output_item.done" and event.get("item"):
             items[event.get("output_index") or 0] = event["item"]
     # Some servers leave the last event's output empty.
-    return deepcopy({**response, "output": response.get("output") or [items[index] for index in sorted(items)]})
+    whole = {**response, "output": response.get("output") or [items[index] for index in sorted(items)]}
+    copy: dict[str, Any] = load_json(dump_json(whole))  # it repeats every tool, which `deepcopy` is slow to walk
+    return copy
 
 
 def assemble_for_hooks(frames: Iterable[Frame], limits: Limits) -> dict[str, Any]:

@@ -19,18 +19,13 @@ from payload_processor import Headers, InferenceRequest, PluginContext, Reject, 
 
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 # These choose who pays, so they go with the client's key or not at all.
-_ACCOUNT_HEADERS = (
-    *("openai-organization", "openai-project", "anthropic-workspace-id", "anthropic-user-profile-id"),
-    *("x-goog-user-project", "x-hf-bill-to"),
+_ACCOUNT_HEADERS = frozenset(
+    {"openai-organization", "openai-project", "anthropic-workspace-id", "anthropic-user-profile-id"}
+    | {"x-goog-user-project", "x-hf-bill-to"}
 )
-_NEVER_SENT = (
-    *_KEY_HEADERS,
-    "cookie",
-    "proxy-authorization",
-    "x-amz-security-token",
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
+_NEVER_SENT = frozenset(
+    {*_KEY_HEADERS, "cookie", "proxy-authorization", "x-amz-security-token"}
+    | {"x-http-method-override", "x-http-method", "x-method-override"}
 )
 _CLIENT_API_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 _KEY_PARAMETERS = ("key", "api-key", "api_key", "access_token")
@@ -74,8 +69,9 @@ class Backend:
     ) -> BackendTranslation | Awaitable[BackendTranslation]:
         """`model` takes the place of the backend's own. The request is left as it is, for the next attempt."""
         body = dict(request.body)
-        model = model or self.config.model or request.model
-        if model != request.model and (api is not Api.OTHER or request.model):
+        asked = request.model
+        model = model or self.config.model or asked
+        if model != asked and (api is not Api.OTHER or asked):
             body["model"] = model
         removed = self._settings.apply(api, body)
         headers = request.headers.copy()
@@ -95,7 +91,8 @@ class Backend:
             del headers["accept"]
             headers["content-type"] = "application/json"
         report = self._report([*dropped, *removed])
-        headers.update(call.headers)
+        for name, value in call.headers.items():
+            headers[name] = value
         self.config.add_headers(headers)
         headers[":path"] = self._path(call.path, query)
         headers[BACKEND_HEADER] = self.name
@@ -119,8 +116,10 @@ class Backend:
         if config.forward_credentials:
             values = (value for name in (own_header, *_KEY_HEADERS) for value in headers.get_all(name) if value)
             key = re.sub(r"(?i)^bearer(?: +|$)", "", next(values, ""))
-        for name in (own_header, *_NEVER_SENT, *(() if key else _ACCOUNT_HEADERS)):
-            del headers[name]
+        for name in headers:
+            if name in _NEVER_SENT or (name in _ACCOUNT_HEADERS and not key):
+                del headers[name]
+        del headers[own_header]
         return key
 
     def _read(self, api: Api, model: str, body: Json, request: InferenceRequest) -> Request:

@@ -28,7 +28,7 @@ class CitingNormaliser(Normaliser):
         self._waiting.setdefault(part, []).append(citation)
 
     def end_part(self, part: int | None = None, choice: int | None = None) -> None:
-        for number in [number for number in self._waiting if part in (None, number)]:
+        for number in [number for number in self._waiting if part in (None, number)] if self._waiting else ():
             for citation in self._waiting.pop(number):
                 self.cite(replace(citation, start=self.part_starts.get(number, self.text_length), end=self.text_length))
         super().end_part(part, choice)

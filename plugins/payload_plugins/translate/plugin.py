@@ -98,7 +98,10 @@ class Translate:
         }
 
     def _group_of(self, model: str) -> Group | None:
-        return next((group for group in self.groups if model in group.models), None) if model else None
+        for group in self.groups if model else ():
+            if model in group.models:
+                return group
+        return None
 
     async def call_backend(self, backend: str, request: InferenceRequest, timeout: float) -> SideReply:
         return await self._side_caller.call(self.backends[backend], request, timeout)

@@ -68,6 +68,7 @@ class BackendTranslation:
     has_clients_key = False  # the key is the client's own, or was for the client to give
     client_names: Mapping[str, str] = {}  # of the tools that were renamed for the backend
     error: Reject | None = None  # what `decode_body` found in place of a reply
+    _backend_headers = Headers()  # only ever read
 
     def __init__(
         self,
@@ -90,7 +91,6 @@ class BackendTranslation:
         self._neutral = neutral
         self._dropped = dropped
         self._content_type = ""  # the backend's
-        self._backend_headers = Headers()
         options = request.body.get("stream_options")
         asked = isinstance(options, dict) and bool(options.get("include_usage"))
         self._include_usage = asked or api not in (Api.CHAT, Api.COMPLETIONS)
@@ -145,9 +145,10 @@ class BackendTranslation:
 
     def _edit_headers(self, headers: Headers) -> None:
         ours = "request-id" if self._dialect.vendor == "anthropic" else "x-request-id"
-        if self._neutral is not None and ours not in headers:
+        names = set(headers)
+        if self._neutral is not None and ours not in names:
             for name in _REQUEST_IDS:
-                if name in headers and name not in self._provider.config.remove_response_headers:
+                if name in names and name not in self._provider.config.remove_response_headers:
                     headers[ours] = headers[name]
                     break
         for name in ("set-cookie", *self._provider.config.remove_response_headers):
@@ -171,14 +172,17 @@ class BackendTranslation:
 
     def _decode_generation(self, request: GenerationRequest, response: InferenceResponse) -> None:
         raw, framing = response.raw, self._provider.framing(request, self._content_type)
-        limits = self._provider.limits.for_whole_reply()
         if framing is not None or _STARTS_LIKE_EVENTS.match(raw):
-            source = self._transcoder(request, framing, limits)
+            source = self._transcoder(request, framing, self._provider.limits.for_whole_reply())
             frames = [*source.feed(raw), *source.end()]
         else:
             normaliser = self._provider.normaliser(request, self._backend_headers)
-            frames = self._writer(limits)(normaliser.read_reply(_parsed(raw)))
+            events = normaliser.read_reply(_parsed(raw))
             response.note_usage(normaliser.model, normaliser.usage)
+            if not self.wants_stream and (reply := self._dialect.text_reply(events)):
+                response.raw = dump_json(reply)
+                return
+            frames = self._writer(self._provider.limits.for_whole_reply())(events)
         response.raw = _joined(frames) if self.wants_stream else dump_json(self._dialect.assemble(frames))
 
     def _decode_embeddings(self, request: EmbeddingsRequest, response: InferenceResponse) -> None:

@@ -1,7 +1,6 @@
 """One request's way through the backends of a group."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable
 from time import monotonic
 from typing import Self
@@ -47,6 +46,7 @@ class GroupRoute(BackendRoute):
         self._ends_at = monotonic() + (config.total_timeout or _DEFAULT_TOTAL_SECONDS)
         self.carried = config.first_attempt == "processor" or bool(self._timeout or config.total_timeout)
         self._candidate: Candidate
+        self._key: _Key  # the candidate's
         self._carried_body: bytes | None = None
         self._is_probe = False
         self._tried_a_fallback = False
@@ -54,11 +54,18 @@ class GroupRoute(BackendRoute):
         self._suspects: list[tuple[_Key, bool]] = []  # to blame if another backend answers; whether each was a probe
         self._gave_up = False
 
-    async def open(self) -> Self:
+    def open(self) -> Self | Awaitable[Self]:
         """Prepares the first attempt. If no backend can take the request, raises the first one's reason."""
         self._group.budget.earn()
         refusals: list[Reject] = []
-        if not await self._aim_at_next(refusals):
+        found = self._aim_at_next(refusals)
+        return self._opened(found, refusals) if isinstance(found, bool) else self._open_when_ready(found, refusals)
+
+    async def _open_when_ready(self, found: Awaitable[bool], refusals: list[Reject]) -> Self:
+        return self._opened(await found, refusals)
+
+    def _opened(self, found: bool, refusals: list[Reject]) -> Self:
+        if not found:
             raise refusals[0]
         if self.carried:
             self._carried_body, self.body, self.headers = self.body, b"", self._carrier_headers()
@@ -79,10 +86,6 @@ class GroupRoute(BackendRoute):
         self._tried_a_fallback = self._state.attempts[-1].is_fallback = self._candidate.is_fallback
         self._state.metadata.update(backend=self._backend, attempts=len(self._state.attempts))
 
-    @property
-    def _key(self) -> _Key:
-        return self._key_of(self._candidate)
-
     def _key_of(self, candidate: Candidate) -> _Key:
         return candidate.backend.name, (candidate.model or self._state.request.model)[:200]
 
@@ -94,7 +97,7 @@ class GroupRoute(BackendRoute):
             if self._failure is None or self._failure.error.code != "no_route":
                 return False
             self.headers, self.body, self._failure = self._translation.headers, self._carried_body, None
-        elif not (self._settle_failure() and await self._aim_at_next([])):
+        elif not (self._settle_failure() and await _settled(self._aim_at_next([]))):
             return False
         self._begin()
         return True
@@ -104,30 +107,48 @@ class GroupRoute(BackendRoute):
         body = request.raw if body is None else body
         return await self._connections.send(self._candidate.backend.origin, request.method, self.headers, body)
 
-    async def _aim_at_next(self, refusals: list[Reject]) -> bool:
-        request = self._state.request
+    def _aim_at_next(self, refusals: list[Reject]) -> bool | Awaitable[bool]:
+        """Whether any backend can take the request. It waits only for credentials, as waiting takes a task."""
         while candidate := self._pick():
             self._untried.remove(candidate)
             try:
                 if candidate.model and (check := self._state.get(STAND_IN_CHECK)):
                     check(self._state, candidate.model)
-                encoded = candidate.backend.encode(self._api, request, candidate.model)
-                translation = await _authorized(candidate, encoded) if inspect.isawaitable(encoded) else encoded
+                encoded = candidate.backend.encode(self._api, self._state.request, candidate.model)
             except Reject as refusal:
-                if refusal.code == "gateway_overloaded":  # parsing the request again did not fit
-                    raise
-                refusals.append(refusal)
-                self._tally.skipped(candidate.backend.name, _why_skipped(refusal))
+                self._skip(candidate, refusal, refusals)
                 continue
-            self._candidate = candidate
-            self._is_probe = self._group.rests.begin(self._key)
-            self._aim(candidate.backend.name, candidate.model, translation)
+            if not isinstance(encoded, BackendTranslation):
+                return self._aim_when_ready(candidate, encoded, refusals)
+            self._aim_at(candidate, encoded)
             return True
         return False
 
+    async def _aim_when_ready(
+        self, candidate: Candidate, encoded: Awaitable[BackendTranslation], refusals: list[Reject]
+    ) -> bool:
+        try:
+            translation = await _authorized(candidate, encoded)
+        except Reject as refusal:
+            self._skip(candidate, refusal, refusals)
+            return await _settled(self._aim_at_next(refusals))
+        self._aim_at(candidate, translation)
+        return True
+
+    def _aim_at(self, candidate: Candidate, translation: BackendTranslation) -> None:
+        self._candidate, self._key = candidate, self._key_of(candidate)
+        self._is_probe = self._group.rests.begin(self._key)
+        self._aim(candidate.backend.name, candidate.model, translation)
+
+    def _skip(self, candidate: Candidate, refusal: Reject, refusals: list[Reject]) -> None:
+        if refusal.code == "gateway_overloaded":  # parsing the request again did not fit
+            raise refusal
+        refusals.append(refusal)
+        self._tally.skipped(candidate.backend.name, _why_skipped(refusal))
+
     def _pick(self) -> Candidate | None:
         rests, made = self._group.rests, len(self._state.attempts)
-        awake = [candidate for candidate in self._untried if not rests.wait(self._key_of(candidate))]
+        awake = [one for one in self._untried if not rests.wait(self._key_of(one))] if rests.any else self._untried
         if not awake:
             is_last_hope = not made and self._untried
             return min(self._untried, key=lambda one: rests.wait(self._key_of(one))) if is_last_hope else None
@@ -241,6 +262,10 @@ class GroupRoute(BackendRoute):
             self._group.rests.succeeded(self._key)
         elif attempt and isinstance(error, StreamError) and error.violation in _DROPPED:
             self._rest(self._key, is_probe=False)
+
+
+async def _settled(found: bool | Awaitable[bool]) -> bool:
+    return found if isinstance(found, bool) else await found
 
 
 async def _authorized(candidate: Candidate, encoded: Awaitable[BackendTranslation]) -> BackendTranslation:

@@ -32,6 +32,11 @@ class Rests:
         self._first_rest = first_rest
         self._records: dict[Hashable, _Record] = {}
 
+    @property
+    def any(self) -> bool:
+        """Whether any backend has failed of late."""
+        return bool(self._records)
+
     def wait(self, key: Hashable) -> float:
         """The seconds until it takes a request again."""
         record = self._records.get(key)

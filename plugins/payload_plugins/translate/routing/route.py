@@ -88,7 +88,8 @@ class BackendRoute:
 
     def _label(self, response: InferenceResponse) -> None:
         if attempts := len(self._state.attempts):
-            response.headers.update({BACKEND_HEADER: self._backend, ATTEMPTS_HEADER: str(attempts)})
+            response.headers[BACKEND_HEADER] = self._backend
+            response.headers[ATTEMPTS_HEADER] = str(attempts)
 
     def decode_body(self, response: InferenceResponse) -> None:
         self._translation.decode_body(response)

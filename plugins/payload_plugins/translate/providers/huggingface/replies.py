@@ -10,6 +10,7 @@ from payload_processor import Headers, Reject
 from payload_processor.streaming import Frame, Limits, Normaliser, StreamError, Usage
 
 _Error = TypeVar("_Error", bound=Reject)
+_NO_USAGE = Usage()
 # TGI's chat streams call every failure 422, so only the start of the message tells them apart.
 _STATUS_OF_MESSAGE = {"Model is overloaded": 429, "Request failed during generation": 502, "Incomplete generation": 502}
 
@@ -178,13 +179,13 @@ class GenerateNormaliser(_WithoutStops):
 
 def _finish_from_details(normaliser: Normaliser, details: Json, choice: int, counted: Usage | None = None) -> None:
     """`counted` is what the response headers said."""
-    counted = counted or Usage()
+    counted = counted or _NO_USAGE
     prompt, generated = details.get("input_length"), details.get("generated_tokens")
     usage = Usage(
         counted.input_tokens if prompt is None else int(prompt),
         counted.output_tokens if generated is None else int(generated),
     )
-    if usage != Usage():
+    if usage.input_tokens is not None or usage.output_tokens is not None:
         normaliser.usage = usage
     if reason := details.get("finish_reason"):
         normaliser.finish(FINISH_REASONS.get(reason) or reason, choice, reason)
