@@ -86,7 +86,8 @@ transport_socket:
 {{/* A key must reach only its own backend: one route each. A refusal for any other name must follow. */}}
 {{- define "payload-processor.backendRoutes" -}}
 {{- range .backends }}
-- match:
+- name: {{ quote .name }}
+  match:
     prefix: /
     headers: [{name: x-gateway-backend, string_match: {exact: {{ quote .name }}}}]
   route: {cluster: {{ print "backend." .name | quote }}, timeout: 0s, host_rewrite_literal: {{ quote .authority }}}
