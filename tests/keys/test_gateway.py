@@ -40,6 +40,7 @@ def gateway(module_backend, tmp_path_factory):
     config = yaml.safe_load(text)
     clients, usage, routes = (plugin["parameters"] for plugin in config["plugins"])
     clients["clients"] += [client("blue"), *(client(n, budgets=[{"tokens": 20_000, "per": "1h"}]) for n in "abc")]
+    clients["clients"].append(client("roomy", budgets=[{"tokens": 100_000, "per": "1h"}]))
     usage["prices"]["spare"] = {"inputPerMillion": 1000}
     routes["backends"].append(
         {"name": "dead", "provider": "openai", "url": f"http://127.0.0.1:{free_port()}", "models": ["dead"]}
@@ -205,10 +206,23 @@ def burst(gateway, name, **fields):
     return [one.result() for one in sent]
 
 
-def test_100_agents_with_short_replies_are_all_served_by_a_budget_that_holds_five_reservations(gateway, backend):
+def test_100_agents_with_short_replies_are_all_served_by_a_budget_that_holds_23_reservations(gateway, backend):
     backend.script = reply(stream=True)
     assert Counter(answer.status_code for answer in burst(gateway, "a")) == {200: 100}
     assert {request.body["max_tokens"] for request in backend.requests} == {128_000}
+
+
+def test_100_agents_stream_at_once_under_a_budget_of_100_000(gateway, backend):
+    together = threading.Event()
+
+    def script(request):
+        if len(backend.requests) == 100:
+            together.set()
+        return Script(chunks=[together, reply(stream=True).raw])
+
+    backend.script = script
+    assert Counter(answer.status_code for answer in burst(gateway, "roomy")) == {200: 100}
+    assert together.is_set()
 
 
 def test_100_agents_that_never_stop_get_less_than_twice_the_budget(gateway, backend):
@@ -216,13 +230,13 @@ def test_100_agents_that_never_stop_get_less_than_twice_the_budget(gateway, back
     together = threading.Event()
 
     def script(request):
-        if len(backend.requests) == 5:
+        if len(backend.requests) >= 23:
             together.set()
         return Script(chunks=[together, *head, *tail])
 
     backend.script = script
     answers = burst(gateway, "b")
-    assert Counter(answer.status_code for answer in answers) == {200: 5, 429: 95}
+    assert Counter(answer.status_code for answer in answers) == {200: 23, 429: 77}
     assert 20_000 < sum(answer.text.count("four") for answer in answers) <= 40_000
 
 

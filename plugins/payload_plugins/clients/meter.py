@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from payload_plugins.clients.roster import Client
 from payload_plugins.tokens.bookkeeper import Bookkeeper, refuse_upgrade
-from payload_plugins.tokens.caps import asked_output
 from payload_plugins.tokens.claim import Budget, Claim
 from payload_plugins.tokens.estimate import estimate_input, most_input
 from payload_plugins.tokens.notices import refusal
@@ -65,7 +64,7 @@ class Meter:
             message = f'The model "{request.model[:200]}" has no price, so a budget of money cannot pay for it.'
             raise Reject(403, message, code="model_not_priced")
         claim = Claim(_tally(request, client.budgets, price), price)
-        claim.as_needed(client.budgets, *asked_output(request), generates=request.dialect.generates)
+        claim.as_needed(client.budgets, request)
         state[self] = claim
         if price and price.is_free:
             state[STAND_IN_CHECK] = self._check_stand_in

@@ -4,7 +4,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from payload_plugins.tokens.bookkeeper import Bookkeeper, refuse_upgrade
-from payload_plugins.tokens.caps import asked_output, cap_output
+from payload_plugins.tokens.caps import cap_output
 from payload_plugins.tokens.claim import MAX_SIZE, Budget, Claim, account_of, usual_output
 from payload_plugins.tokens.client_headers import private
 from payload_plugins.tokens.estimate import estimate_input
@@ -93,7 +93,7 @@ class TokenBudget:
             cap = cap_output(request, self._default_cap, parameters.chat_cap_field)
             claim.for_whole_cap(budget, cap, generates=generates)
         else:
-            claim.as_needed((budget,), *asked_output(request), generates=generates)
+            claim.as_needed((budget,), request)
         state[self] = claim
         state.ask_for_usage()
         return self._books.admit(state, claim)

@@ -6,9 +6,11 @@ from hashlib import sha256
 from math import ceil
 from typing import Literal
 
+from payload_plugins.tokens.caps import asked_output
 from payload_plugins.tokens.ledger import Balance, Reservation
 from payload_plugins.tokens.prices import Price
 from payload_plugins.tokens.tally import Count, Tally
+from payload_processor import InferenceRequest
 
 Unit = Literal["tokens", "requests", "cost"]
 MAX_SIZE = 10**14  # Redis's Lua counts in doubles
@@ -18,6 +20,7 @@ MICROS = 10**6  # money is counted in whole millionths
 _MARGIN_DIVISOR = 4
 _MARGIN_TOKENS = 24
 _USUAL_OUTPUT = 4096
+_STREAM_INSTALMENT = 800  # a stream pays as it goes, so it holds less: a budget of 100,000 runs 100 at once
 _LEAST_INSTALMENT = 256  # tokens, since each payment may be a round trip to Redis
 
 
@@ -96,10 +99,11 @@ class Claim:
         self.output, self.is_exact = cap, True
         self._hold(budget, cap, generates)
 
-    def as_needed(self, budgets: tuple[Budget, ...], cap: int | None, choices: int, *, generates: bool) -> None:
+    def as_needed(self, budgets: tuple[Budget, ...], request: InferenceRequest) -> None:
+        (cap, choices), generates = asked_output(request), request.dialect.generates
         usual = min([budget.usual_output(self.price) for budget in budgets])
         if cap is None or cap > usual:
-            self.covered = self.output = usual * choices
+            self.covered = self.output = (min(usual, _STREAM_INSTALMENT) if request.stream else usual) * choices
         else:
             self.output = cap * choices
         for budget in budgets:
