@@ -58,6 +58,16 @@ def whole(api, result):
     return dialect_for("POST", PATHS[api]).open_stream(result.raw, Limits())[0] if result.is_stream else result.body
 
 
+def said(api, result):
+    """What a client adds to its history, and the id and name of each call."""
+    body = whole(api, result)
+    if api == "chat":
+        turns = [body["choices"][0]["message"]]
+    else:
+        turns = body["output"] if api == "responses" else [{"role": "assistant", "content": body["content"]}]
+    return turns, [(one.id, one.name) for one in result.tool_calls]
+
+
 def system(text):
     return {"role": "system", "text": text}
 

@@ -166,12 +166,25 @@ def assert_within(rules, request):
     assert rules.repeated_call_ids or len(set(ids)) == len(ids), ids
     for _, _, arguments in () if rules.malformed_arguments else calls:
         assert isinstance(json.loads(arguments) if isinstance(arguments, str) else arguments, dict)
+    _assert_thinking(rules, request.body)
     _assert_paired(sent.turns)
     _assert_roles(rules, sent.roles)
     for turn in sent.turns:
         assert rules.empty_turns or all(text.strip() for text in turn.texts)
         assert rules.empty_turns or turn.texts or turn.calls or turn.results
         assert rules.unsigned_reasoning or all(turn.thoughts)
+
+
+def _assert_thinking(rules, body):
+    fields = body | body.get("additionalModelRequestFields", {})
+    google = body.get("generationConfig", {}).get("thinkingConfig", {})
+    form = "budget" if google.get("thinkingBudget") else fields.get("thinking", {}).get("type")
+    if form and rules.thinking is not None:
+        assert {"enabled": "budget"}.get(form, form) in rules.thinking, form
+    holders = (body.get(name, {}) for name in ("output_config", "outputConfig", "reasoning"))
+    efforts = [fields.get("reasoning_effort"), google.get("thinkingLevel"), *(one.get("effort") for one in holders)]
+    for effort in filter(None, efforts):
+        assert not rules.efforts or effort.lower() in rules.efforts or (effort == "none" and rules.can_stop_thinking)
 
 
 def _assert_paired(turns):

@@ -18,6 +18,7 @@ from tests.translate.fleet import (
     calling,
     fleet,
     request_in,
+    said,
     system,
     user,
 )
@@ -278,6 +279,25 @@ def test_a_compatible_servers_state_goes_back_to_it_alone(gateway, api, stream):
     elsewhere = send(gateway, api, body | {"model": "huggingface"}).upstream.raw
     assert b"reasoning_details" not in elsewhere
     assert b"extra_content" not in elsewhere
+
+
+@pytest.mark.parametrize("api", PATHS)
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_proxys_thinking_blocks_go_back_to_it(gateway, api, stream):
+    blocks = [
+        {"type": "thinking", "signature": "c2ln", "thinking": "Hm."},
+        {"type": "redacted_thinking", "data": "eA=="},
+    ]
+    deltas = [{"reasoning_content": "Hm.", "thinking_blocks": blocks}]
+    if stream:
+        deltas = [{"reasoning_content": t, "thinking_blocks": [{"type": "thinking", "thinking": t}]} for t in "Hm."]
+        deltas += [{"reasoning_content": "", "thinking_blocks": [block]} for block in blocks]
+    reply = BackendReply(sse(*map(chunk, deltas), chunk({"content": "Hi"}, "stop"), "[DONE]"))
+    body = request_in(api, "huggingface", [user("Hi")])
+    first = send(gateway, api, body, reply)
+    assert first.raw.count(b"Hm.") == 1
+    body["input" if api == "responses" else "messages"] += [*said(api, first)[0], {"role": "user", "content": "Why?"}]
+    assert send(gateway, api, body).upstream.body["messages"][1]["thinking_blocks"] == blocks
 
 
 OVERFLOWS = {

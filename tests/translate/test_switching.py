@@ -20,9 +20,9 @@ from tests.translate.fleet import (
     fleet,
     in_api,
     request_in,
+    said,
     system,
     user,
-    whole,
 )
 from tests.translate.sent import read_sent, wire_of
 from tests.translate.wires import call, cohere_reply, mistral_reply, ollama_reply
@@ -86,16 +86,6 @@ def _responses_reply(calls, signature):
         for n, (t, a) in enumerate(calls)
     ]
     return BackendReply({"id": "resp_1", "object": "response", "model": "m", "status": "completed", "output": output})
-
-
-def said(api, result):
-    """What a client adds to its history, and the id and name of each call."""
-    body = whole(api, result)
-    if api == "chat":
-        turns = [body["choices"][0]["message"]]
-    else:
-        turns = body["output"] if api == "responses" else [{"role": "assistant", "content": body["content"]}]
-    return turns, [(one.id, one.name) for one in result.tool_calls]
 
 
 def hold(gateway, name, api, rounds, chance):

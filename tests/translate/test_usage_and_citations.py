@@ -54,6 +54,8 @@ def thought(tokens):
     [
         pytest.param(counts(9, 248, 632, **inputs(audio_tokens=375)), Usage(384, 248), id="Mistral's audio"),
         pytest.param(counts(900, 5, 955, **inputs(audio_tokens=50)), Usage(950, 5), id="less audio than text"),
+        pytest.param(counts(9, 248, 632, prompt_audio_seconds=30), Usage(384, 248), id="audio in seconds"),
+        pytest.param(counts(9, 5, 64, **inputs(image_tokens=30, audio_tokens=20)), Usage(59, 5), id="other media"),
         pytest.param(counts(384, 248, 632, **inputs(audio_tokens=375)), Usage(384, 248), id="OpenAI's audio"),
         pytest.param(counts(9, 5, 21, **thought(7), **inputs(cached_tokens=7)), Usage(9, 12, 7, None, 7), id="xAI"),
         pytest.param(counts(9, 12, 21, **thought(7)), Usage(9, 12, None, None, 7), id="OpenAI's reasoning"),

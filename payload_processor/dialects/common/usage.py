@@ -6,6 +6,7 @@ from payload_processor.api.events import Usage
 from payload_processor.decoding.normaliser import token_count
 
 _PLAIN = frozenset({"prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens"})
+_OTHER_INPUTS = ("image_tokens", "video_tokens", "connector_tokens", "tool_use_prompt_tokens")
 
 
 def read_usage(usage: dict[str, Any]) -> Usage:
@@ -29,7 +30,8 @@ def read_usage(usage: dict[str, Any]) -> Usage:
     if read is not None:
         unexplained = total - read - written if total and written is not None else 0
         details = (_count(inputs, "audio_tokens") or 0, (cached or 0) + (stored or 0))
-        read += _left_out_of_input(read, details, unexplained, reasoning or 0)
+        left_out = _input_in_the_total(usage, inputs, details, unexplained, reasoning or 0) if unexplained > 0 else 0
+        read += left_out or sum(count for count in details if count > read)
     counted, written = written, _with_the_rest(written, read, total)
     # Perplexity bills its reasoning and the sources that it reads on top of the total.
     is_on_top = "reasoning_tokens" in usage and ("citation_tokens" in usage or "num_search_queries" in usage)
@@ -57,13 +59,17 @@ def _with_the_rest(written: int | None, read: int | None, total: int | None) -> 
     return total - read if total and read is not None and total - read > (written or 0) else written
 
 
-def _left_out_of_input(read: int, details: tuple[int, int], unexplained: int, reasoning: int) -> int:
-    """Audio and cached tokens are part of the input count, except where the total or their size shows otherwise."""
-    if unexplained > 0 and unexplained != reasoning:
-        for count in (*details, sum(details)):
-            if count and unexplained in (count, count + reasoning):
-                return count
-    return sum(count for count in details if count > read)
+def _input_in_the_total(
+    usage: dict[str, Any], inputs: dict[str, Any], details: tuple[int, int], unexplained: int, reasoning: int
+) -> int:
+    """The kinds of input that a server names are part of its input count, unless the total shows otherwise."""
+    if unexplained == reasoning:
+        return 0
+    others = [_count(inputs, name) or _count(usage, name) or 0 for name in _OTHER_INPUTS]
+    for count in (*details, sum(details), *others, sum(others), details[0] + sum(others), sum(details) + sum(others)):
+        if count and unexplained in (count, count + reasoning):
+            return count
+    return unexplained if usage.get("prompt_audio_seconds") else 0  # Mistral may give audio by its length alone
 
 
 def _first(fields: dict[str, Any], *names: str) -> Any:

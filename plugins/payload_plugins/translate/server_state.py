@@ -1,4 +1,4 @@
-"""The opaque state that compatible servers attach to a reply, and want back: `reasoning_details`, `extra_content`.
+"""The opaque state that compatible servers attach to a reply, and want back.
 
 It travels as a signature that names the backend. The texts of its entries stay out of it, where guards cannot read
 them, and are taken from the message's reasoning when it comes back.
@@ -12,6 +12,8 @@ from payload_plugins.translate.signatures import backend_state, tagged
 from payload_processor import dump_json, load_json
 from payload_processor.streaming import Limits, StateBudget
 
+STATE_FIELDS = frozenset({"reasoning_details", "thinking_blocks", "extra_content"})  # OpenRouter, LiteLLM, Google
+_BLOCK_TYPES = ("thinking", "redacted_thinking")
 _TEXT_FIELDS = ("text", "summary")
 _OPAQUE_FIELDS = ("type", "id", "format", "index", "data", "signature")
 
@@ -42,9 +44,29 @@ def message_fields(signatures: list[str], reasoning: str) -> Json:
         fields |= extra_content(signature)
         details = unpacked(signature).get("reasoning_details")
         entries += details if isinstance(details, list) else ()
-    if details := [detail for entry in entries if isinstance(entry, dict) and (detail := _detail(entry, reasoning))]:
-        fields["reasoning_details"] = details
+    for entry in entries:
+        if not (isinstance(entry, dict) and (detail := _detail(entry, reasoning))):
+            continue
+        if detail.get("type") in _BLOCK_TYPES:
+            block = {"thinking" if name == "text" else name: value for name, value in detail.items()}
+            fields.setdefault("thinking_blocks", []).append(block)
+        else:
+            fields.setdefault("reasoning_details", []).append(detail)
     return fields
+
+
+def details_in(delta: Json) -> list[Json]:
+    """The entries of `reasoning_details`, or else LiteLLM's `thinking_blocks` in that form."""
+    if details := delta.get("reasoning_details"):
+        return list(details)
+    blocks = [block for block in delta.get("thinking_blocks") or () if block.get("type") in _BLOCK_TYPES]
+    # The block that brings a stream's signature may repeat all of the text, which `reasoning_content` never does.
+    new_text = delta.get("reasoning_content") if len(blocks) == 1 else None
+    return [
+        {**block, "text": block["thinking"] if new_text is None else new_text} if "thinking" in block else block
+        for block in blocks
+        if "thinking" in block or "data" in block
+    ]
 
 
 def _detail(entry: Json, reasoning: str) -> Json | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from payload_plugins.translate.citing import web_citation
-from payload_plugins.translate.server_state import StateCollector, packed, text_in
+from payload_plugins.translate.server_state import STATE_FIELDS, StateCollector, details_in, packed, text_in
 from payload_processor.streaming import (
     ChatNormaliser,
     Frame,
@@ -62,7 +62,7 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
 
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
         delta = choice.get("delta") or choice.get("message") or {}
-        if index in self._states or delta.get("reasoning_details") or delta.get("extra_content"):
+        if index in self._states or (not STATE_FIELDS.isdisjoint(delta) and any(map(delta.get, STATE_FIELDS))):
             choice = self._without_reasoning(choice, delta, index)
         super().on_choice(choice, index)
         if "annotations" in delta or self._search_results:
@@ -84,7 +84,7 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
         if index not in self._states:
             self.count_item()
             self._states[index] = StateCollector(self.limits)
-        collector, details = self._states[index], delta.get("reasoning_details") or []
+        collector, details = self._states[index], details_in(delta)
         collector.add(details, delta.get("extra_content"))
         self.reasoning(text_in(details) or delta.get("reasoning_content") or delta.get("reasoning"), 0, index)
         has_moved_on = delta.get("content") or delta.get("tool_calls") or choice.get("finish_reason")

@@ -98,8 +98,8 @@ class MessageReader:
         fields.any("thinking_blocks")
         older, newer = fields.text("reasoning_content"), fields.text("reasoning")
         calls = [self._call(call) for call in fields.children("tool_calls")]
-        if not thoughts and (text := older or newer):
-            thoughts = [ReasoningPart(text)]
+        if (text := older or newer) and all(thought.redacted for thought in thoughts):
+            thoughts.insert(0, ReasoningPart(text))
         if refusal := fields.text("refusal"):
             content.append(TextPart(refusal))
         return [*thoughts, *content, *calls]
