@@ -33,6 +33,15 @@ log = logging.getLogger(__name__)
 _parse = pb.ProcessingRequest.FromString
 
 
+def _plain_copy(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Through JSON, which makes plain values of tuples and dataclasses, unless it has only running counts."""
+    for name, value in metadata.items():
+        if type(name) is not str or type(value) not in (int, bool):
+            plain: dict[str, Any] = load_json(dump_json(metadata))
+            return plain
+    return metadata.copy()
+
+
 @dataclass(slots=True)
 class Processor:
     """Serves all streams of a worker. `assumed` are the modes of a proxy that does not say which it uses."""
@@ -98,9 +107,10 @@ class Session:
         if exchange := self._exchange:
             exchange.hooks.renew_deadline()
         try:
-            message = _parse(data)
-            kind = message.WhichOneof("request")
-            if kind == "response_body" and (side := self._response):  # first, as it is by far the commonest
+            if (side := self._response) and (chunk := wire.chunk_in(data)):  # by far the commonest
+                replies = await side.on_body(chunk, False)
+                self.done = side.done
+            elif (kind := (message := _parse(data)).WhichOneof("request")) == "response_body" and side:
                 body = message.response_body
                 replies = await side.on_body(body.body, body.end_of_stream)
                 self.done = side.done
@@ -246,8 +256,7 @@ class Session:
 
     def _add_metadata(self, exchange: Exchange, replies: list[bytes]) -> None:
         try:
-            # Through JSON, which copies it and makes plain values of tuples and dataclasses.
-            if replies and (current := load_json(dump_json(exchange.state.metadata))) != self._metadata:
+            if replies and (current := _plain_copy(exchange.state.metadata)) != self._metadata:
                 replies[-1] += wire.metadata(current)
                 self._metadata = current
         except (TypeError, ValueError, OverflowError):

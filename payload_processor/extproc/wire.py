@@ -2,8 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
+from struct import Struct
 from typing import Any
 
+from google.protobuf import struct_pb2
 from google.protobuf.message import DecodeError
 
 from payload_processor.api.headers import ENVOYS_OWN
@@ -16,8 +18,34 @@ METADATA_NAMESPACE = "payload_processor"
 # Envoy takes any size, but other ext_proc clients (Google's load balancers) stop at 64 KB.
 MAX_PIECE_BYTES = 62000
 FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
+# Envoy ends every message with its field 8, `metadata_context`, which is empty unless it is set to forward some.
+_NO_CONTEXT = b"\x42\x00"
+_MAX_CHUNK_BYTES = 4096
+_pack_number = Struct("<d").pack
 Changes = Mapping[str, Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
+
+
+def chunk_in(message: bytes) -> bytes | None:
+    """The body of a serialised message that is only a small piece of a response, and not its last. Else None.
+
+    Between two chunks the parser's code leaves the CPU's caches, and running it costs a tenth of a whole chunk.
+    """
+    before = _before_chunk(len(message)) if len(message) <= _MAX_CHUNK_BYTES else None
+    if before and message.startswith(before) and message.endswith(_NO_CONTEXT):
+        return message[len(before) : -2]
+    return None
+
+
+@lru_cache(maxsize=_MAX_CHUNK_BYTES)
+def _before_chunk(message_size: int) -> bytes:
+    """What protobuf writes before the body in such a message. Nothing if none has this size."""
+    for before_size in (4, 5, 6):  # two tags, and two lengths of one or two bytes
+        body = bytes(max(message_size - before_size - len(_NO_CONTEXT), 0))
+        data = pb.ProcessingRequest(response_body=pb.HttpBody(body=body)).SerializeToString()
+        if body and len(data) == before_size + len(body):
+            return data[:before_size]
+    return b""
 
 
 def read_headers(message: pb.HttpHeaders) -> TrackedHeaders:
@@ -139,14 +167,38 @@ def immediate(local: LocalReply) -> bytes:
 
 
 def metadata(values: dict[str, Any]) -> bytes:
-    message = pb.ProcessingResponse()
-    struct = message.dynamic_metadata.get_or_create_struct(METADATA_NAMESPACE)
+    """Put together from pieces that are kept, since protobuf is slow to build what a stream sends every few tokens."""
+    fields = []
     for name, value in values.items():
-        if type(value) is int and name.isascii():  # running counts, which the general way sets slowly
-            struct.fields[name].number_value = value
+        if type(value) in (int, float):
+            fields.append(_kept_field(name, 0.0)[:-8] + _pack_number(float(value)))
         else:
-            struct[_struct_value(name)] = _struct_value(value)
-    return message.SerializeToString()
+            fields.append(_kept_field(name, value) if type(value) is bool else _field(name, value))
+    struct = b"".join(fields)
+    return _before_metadata(len(struct)) + struct
+
+
+def _field(name: str, value: Any) -> bytes:
+    struct = struct_pb2.Struct()
+    struct[_struct_value(name)] = _struct_value(value)
+    return struct.SerializeToString()
+
+
+_kept_field = lru_cache(maxsize=256, typed=True)(_field)
+
+
+@lru_cache(maxsize=256)
+def _before_metadata(size: int) -> bytes:
+    """Our namespace's struct ends the message, inside four fields that each begin with their length."""
+    name = METADATA_NAMESPACE.encode()
+    before = b""
+    for tag, sibling in ((b"\x2a", b""), (b"\x12", b"\x0a%c%b" % (len(name), name)), (b"\x0a", b""), (b"\x42", b"")):
+        before = sibling + tag + _varint(len(before) + size) + before
+    return before
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def _struct_value(value: Any) -> Any:
