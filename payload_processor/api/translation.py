@@ -14,7 +14,10 @@ BACKEND_HEADER = "x-gateway-backend"
 
 
 class FrameSource(Protocol):
-    """Turns one response's bytes into frames in the client's dialect, raising `Reject` after the last good one."""
+    """Turns one response's bytes into frames in the client's dialect, raising `Reject` after the last good one.
+
+    One that writes an `EventDecoder`'s events with the dialect's writer may also have that decoder's `skimmer`.
+    """
 
     completed: bool  # the frame that ends the reply has been yielded
 

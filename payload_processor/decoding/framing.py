@@ -15,7 +15,7 @@ BOM = b"\xef\xbb\xbf"
 _CR = ord("\r")
 # Two line ends in a row. After LF CR only the next byte tells whether an LF belongs to this frame.
 _BLANK_LINE = re.compile(rb"\n\n|\r\r|\n\r\n|\n\r(?=[^\n])")
-_ONE_EVENT = re.compile(rb"data: ?+(.*+)\n\n")  # given that it has no CR
+_ONE_EVENT = re.compile(rb"(?:event: ([\w.]++)\n)?+data: ?+(.*+)\n\n")  # given that it has no CR
 EndMarker = Callable[[Frame], bool]
 
 
@@ -77,6 +77,10 @@ class FrameDecoder(ABC):
         """The frame that unterminated last bytes make, or None if they are half of one."""
         return None
 
+    def payload_in(self, chunk: bytes) -> bytes | None:
+        """The payload, if the chunk is one good frame that differs from the last in nothing else. It takes no bytes."""
+        return None
+
 
 class _TextDecoder(FrameDecoder):
     _at_start = True
@@ -105,7 +109,7 @@ class SseDecoder(_TextDecoder):
         found = None if self._buffer or len(data) > self.max_frame_bytes else _ONE_EVENT.fullmatch(data)
         if found and data.isascii() and _CR not in data:
             self._at_start = False
-            yield Frame(data, found[1], None, self._last_id)
+            yield Frame(data, found[2], found[1].decode() if found[1] else None, self._last_id)
         else:
             yield from super().feed(data)
 
@@ -124,7 +128,7 @@ class SseDecoder(_TextDecoder):
     def parse(self, raw: bytes) -> Frame:
         text = self.checked(raw)
         if _CR not in text and (found := _ONE_EVENT.fullmatch(text)):
-            return Frame(raw, found[1], None, self._last_id)
+            return Frame(raw, found[2], found[1].decode() if found[1] else None, self._last_id)
         data, stray, event = [], [], None
         for line in text.splitlines():
             name, _, value = line.partition(b":")

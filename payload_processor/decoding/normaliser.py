@@ -93,6 +93,17 @@ class Normaliser(ABC):
     @abstractmethod
     def on_frame(self, frame: Frame) -> None: ...
 
+    def token_field(self, frame: Frame) -> str | None:
+        """The name of the JSON field with the text of a frame just read, if `on_frame` did nothing but call `text`.
+
+        Next frames that differ only in that string may then skip both. A subclass may read more of a frame, so
+        this is asked only of a class that defines it itself.
+        """
+        return None
+
+    def on_skipped_text(self, length: int) -> None:  # noqa: B027
+        """Frames have skipped `text`, with this many more characters of the last delta's part."""
+
     def on_reply(self, body: Any) -> None:
         """Reads a non-streamed reply. By default it is taken to look like one frame."""
         self.on_frame(Frame.of(body))

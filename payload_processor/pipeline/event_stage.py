@@ -9,6 +9,8 @@ from payload_processor.api.events import Completed, Event, Failed, PartEnded, Te
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.errors import StreamError, Violation
+from payload_processor.decoding.stencil import only_token
+from payload_processor.dialects.chat.normaliser import TokenFrame
 from payload_processor.dialects.common.held_text import say_the_same
 from payload_processor.dialects.common.leftovers import Copies
 from payload_processor.dialects.common.side_texts import SweptTextDelta
@@ -29,7 +31,7 @@ class EventStage:
     def __init__(
         self, exchange: Exchange, response: ServedResponse, steps: Sequence[Step], limits: Limits, *, tolerant: bool
     ) -> None:
-        self._exchange = exchange
+        self._hooks = exchange.hooks
         self._response = response
         self._steps = steps
         self._waiting = list(steps)  # for their terminal event
@@ -45,9 +47,15 @@ class EventStage:
         )
         self._ready: list[Frame] = []  # of the frames that waited in the sweep
         self._history: tuple[list[Event], list[Event]] | None = None  # what a whole reply said, and what was kept
+        self.last_token: TextDelta | None = None  # all that the last frame said, if `process_token` may follow it
         self.edited = False
         self.completed = False
         self.tolerated: StreamError | None = None  # what went wrong on the backend's side, though it passed
+
+    @property
+    def only_watches_events(self) -> bool:
+        """Whether a frame leaves as it came, and nobody reads its other fields."""
+        return self._observed and self._sweep is None
 
     async def begin_whole_reply(self) -> None:
         """For a reply that was not streamed: call this before it is turned into frames."""
@@ -60,7 +68,33 @@ class EventStage:
         """Whether hooks did more to it than hold text back for a while."""
         return self.edited and not (self._history and say_the_same(*self._history))
 
+    async def process_token(self, frame: Frame, token: TextDelta) -> list[Frame]:
+        """In place of `process`, for a frame that is the last one with other text, and has no leftovers."""
+        read: list[Event] = [token]
+        kept, steps = read, iter(self._steps)
+        for step in steps:
+            result = self._hooks.start(step, (self._response, token))
+            if result is None or (type(result) is Pending and (result := await result) is None):
+                continue
+            if (result := self._checked(step, token, result)) is None:
+                continue
+            kept, self.edited = result, True
+            if step not in self._guards:
+                self.copies.are_guarded = False
+            if len(kept) == 1 and type(edited := kept[0]) is TextDelta:
+                token = edited
+                continue
+            if kept:
+                if type(kept[-1]) is Completed:
+                    self._end_parts(kept, ())
+                kept = await self._run_steps(steps, read, kept)
+            break
+        return [frame] if self._observed else self._rewriter.rewrite(frame, read, kept)
+
     async def process(self, frame: Frame, *, swept: bool = False) -> list[Frame]:
+        if type(frame) is TokenFrame and (last := self.last_token) and type(last.frame) is TokenFrame and frame.text:
+            return await self.process_token(frame, TextDelta(frame.text, frame=frame))
+        self.last_token = None
         if self._sweep is not None and not swept and not self._sweep.passes(frame):
             try:
                 ready = await self._sweep.feed(frame)
@@ -78,6 +112,8 @@ class EventStage:
                 self.tolerated = error
                 await self.fail(error)
             return [frame]
+        if len(read) == 1 and len(self._waiting) == len(self._steps) and self._history is None:
+            self.last_token = only_token(read)
         return self._rewriter.rewrite(frame, read, await self._run_hooks(read))
 
     async def _process_swept(self, frames: list[Frame]) -> list[Frame]:
@@ -129,17 +165,19 @@ class EventStage:
     async def end_with(self, terminal: Event) -> None:
         """Tells the hooks that have not heard it that the reply is over. What they return is discarded."""
         while self._waiting:
-            await self._exchange.hooks.call(self._waiting.pop(0), self._response, terminal)
+            await self._hooks.call(self._waiting.pop(0), self._response, terminal)
 
     async def _run_hooks(self, read: list[Event]) -> list[Event]:
-        response, normaliser = self._response, self.normaliser
-        response.content.model = normaliser.model
+        content, normaliser = self._response.content, self.normaliser
+        content.model = normaliser.model
         if normaliser.usage is not None:
-            response.content.usage = normaliser.usage
-        if not read:
-            return read
-        events, start_call = read, self._exchange.hooks.start
-        for step in self._steps if self._waiting else ():
+            content.usage = normaliser.usage
+        return await self._run_steps(self._steps if self._waiting else (), read, read) if read else read
+
+    async def _run_steps(self, steps: Iterable[Step], read: list[Event], events: list[Event]) -> list[Event]:
+        """What `steps` make of `events`, which are what earlier ones made of `read`."""
+        response, start_call = self._response, self._hooks.start
+        for step in steps:
             kept: list[Event] | None = None
             for position, event in enumerate(events):
                 if type(event) is Completed:
@@ -153,10 +191,8 @@ class EventStage:
                         kept = events[:position]
                     kept += result
                     if result and type(result[-1]) is Completed:
-                        if type(event) is not Completed:  # later hooks still need their cue to release held text
-                            cut_off = [later for later in events[position:] if type(later) is PartEnded]
-                            ended = [*cut_off, *(PartEnded(*key) for key in normaliser.open_parts())]
-                            kept[-1:-1] = [part for part in ended if part not in kept]
+                        if type(event) is not Completed:
+                            self._end_parts(kept, events[position:])
                         break
                 elif kept is not None:
                     kept.append(event)
@@ -177,6 +213,12 @@ class EventStage:
             await self.end_with(events[-1])
         return events
 
+    def _end_parts(self, kept: list[Event], cut_off: Iterable[Event]) -> None:
+        """A hook has ended the reply early, and later hooks still need their cue to release held text."""
+        ended = [event for event in cut_off if type(event) is PartEnded]
+        ended += [PartEnded(*key) for key in self.normaliser.open_parts()]
+        kept[-1:-1] = [part for part in ended if part not in kept]
+
     def _checked(self, step: Step, event: Event, result: Any) -> list[Event] | None:
         """A hook's replacement for `event`, or None if it comes to the same."""
         if type(result) is list and len(result) < 2 and type(event) is TextDelta and not self._observed:
@@ -184,7 +226,7 @@ class EventStage:
             if not result or (type(new) is TextDelta and type(new.text) is str and new.text != event.text):
                 return result  # a token held back or edited, which needs none of the checks below
         if problem := events_problem(event, result, observes_only=self._observed):
-            raise self._exchange.hooks.failed(step, HookMisuse(problem))
+            raise self._hooks.failed(step, HookMisuse(problem))
         if keeps_event(event, result):
             return None
         for position, new in enumerate(result):

@@ -20,6 +20,7 @@ from payload_processor.pipeline.exchange import Exchange
 from payload_processor.pipeline.local_reply import error_event
 from payload_processor.pipeline.response_flow import CUT_SHORT, OPENING, RELAYING, ResponseFlow
 from payload_processor.pipeline.served import ServedResponse
+from payload_processor.pipeline.token_lane import open_lane
 
 # Keep-alive comments wait for the first real frame, which may be an error that deserves a status. Not for ever.
 MAX_HELD_COMMENTS = 8
@@ -65,6 +66,9 @@ class StreamedFlow(ResponseFlow):
         self._output: list[bytes] = []
         self._held_comments = 0
         self._ending = exchange.dialect.failure_ending(limits, passed_through=source is None)
+        self._lane = (
+            None if self._chunks or self._inflater or self._ending else open_lane(source, self._decoder, self._stage)
+        )
 
     @property
     def _is_framed(self) -> bool:
@@ -88,14 +92,16 @@ class StreamedFlow(ResponseFlow):
         if self.progress is not RELAYING and self.finished:
             return data if self._passes_rest() else b""
         try:
+            if self._lane and not end and (token := self._lane.token_in(data)) and (frame := token.frame):
+                if (stage := self._stage) is None:
+                    return frame.raw
+                output = b""
+                for kept in await stage.process_token(frame, token):
+                    output += kept.raw
+                return await self._finish(output) if stage.completed else output
             if (source := self._source) and self.progress is RELAYING and not (end or self._chunks or self._inflater):
-                # The commonest cases, without the layers that they have no use for.
-                pieces, complete = self._output, False
-                if self._stage is None:
-                    for frame in source.feed(data):
-                        pieces.append(frame.raw)
-                else:
-                    complete = await self._read_frames(source.feed(data))
+                # A translated chunk, without the layers that it has no use for.
+                pieces, complete = self._output, await self._read_frames(source.feed(data))
                 output = b"".join(pieces)
                 pieces.clear()
                 if complete or source.completed:
@@ -183,7 +189,7 @@ class StreamedFlow(ResponseFlow):
         return complete
 
     async def _read_frames(self, frames: Iterable[Frame]) -> bool:
-        stage, output = self._stage, self._output
+        stage, output, frame = self._stage, self._output, None
         for frame in frames:
             if stage is None:
                 output.append(frame.raw)
@@ -196,6 +202,8 @@ class StreamedFlow(ResponseFlow):
                 self._held_comments += 1
                 if frame.payload is not None or self._held_comments > MAX_HELD_COMMENTS:
                     self.progress = RELAYING
+        if self._lane and not self.tap:
+            self._lane.follow(frame)
         return False
 
     async def _take_output(self, is_final: bool) -> bytes:

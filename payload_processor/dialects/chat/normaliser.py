@@ -24,8 +24,8 @@ class TokenFrame(Frame):
     __slots__ = ("around", "text")
 
     def __init__(self, around: tuple[bytes, bytes], text: str) -> None:
-        self.payload = payload = dump_json(text).join(around)
-        self.raw = b"data: " + payload + b"\n\n"
+        self.raw = raw = around[0] + dump_json(text) + around[1]
+        self.payload = raw[6:-2]  # without `data: ` and the blank line
         self.event = self.id = None
         self.stray = ""
         self._json = UNPARSED
@@ -112,13 +112,30 @@ class _ChoicesNormaliser(Normaliser):
     def on_choice(self, choice: dict[str, Any], index: int) -> None: ...
 
 
+def _only_choice(frame: Frame) -> dict[str, Any]:
+    """The one choice of a chunk that reports no usage and finishes nothing, or an empty one."""
+    match frame.json:
+        case {"choices": [dict(choice)]} as chunk if not (chunk.get("usage") or choice.get("finish_reason")):
+            return choice
+    return {}
+
+
 class CompletionsNormaliser(_ChoicesNormaliser):
+    def token_field(self, frame: Frame) -> str | None:
+        return "text" if _only_choice(frame) else None
+
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
         self.text(choice.get("text"), 0, index, choice.get("logprobs"))
 
 
 class ChatNormaliser(_ChoicesNormaliser):
     _unindexed: tuple[int, Any] = (-1, None)  # the part and id of the last call that came without an index
+
+    def token_field(self, frame: Frame) -> str | None:
+        match _only_choice(frame):
+            case {"delta": {"content": str(text), **rest}} if text and not any(rest[k] for k in rest if k != "role"):
+                return "content"
+        return None
 
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
         delta = choice.get("delta") or choice.get("message")

@@ -13,6 +13,8 @@ _SIDE_FIELDS = frozenset((*_BESIDE, *_REASONING_COPIES))
 
 
 class ChatWithSideTexts(ChatNormaliser, SideTextNormaliser):
+    token_field = ChatNormaliser.token_field  # such a frame has no side text
+
     def on_choice(self, choice: dict[str, Any], index: int) -> None:
         super().on_choice(choice, index)
         delta = choice.get("delta") or choice.get("message")

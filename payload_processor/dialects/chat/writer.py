@@ -108,7 +108,7 @@ class ChunkWriter:
         """Nearly every chunk is this one with other text."""
         sample: list[Frame] = []
         self._write_delta(TextDelta("\0"), sample)
-        before, _, after = (sample[0].payload or b"").rpartition(dump_json("\0"))
+        before, _, after = sample[0].raw.rpartition(dump_json("\0"))
         self._around_text = (before, after)
 
     def _chunk(self, choice: dict[str, Any]) -> Frame:

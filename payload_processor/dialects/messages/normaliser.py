@@ -81,6 +81,12 @@ class MessagesNormaliser(SideTextNormaliser):
             raise StreamError.protocol("it has no list of content blocks")
         self._on_message(body)
 
+    def token_field(self, frame: Frame) -> str | None:
+        match frame.json:
+            case {"type": "content_block_delta", "delta": {"type": "text_delta"} as delta} if len(delta) == 2:
+                return "text"
+        return None
+
     def is_end_marker(self, frame: Frame) -> bool:
         return is_last_event(frame, ("message_stop",))
 

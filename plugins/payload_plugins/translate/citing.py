@@ -22,6 +22,9 @@ class CitingNormaliser(Normaliser):
             self.part_starts.setdefault(part, self.text_length)
             self.text_length += len(text)
 
+    def on_skipped_text(self, length: int) -> None:
+        self.text_length += length
+
     def cite_part(self, part: int, citation: Citation) -> None:
         """It covers all of the part's text, so it is reported when the part ends."""
         self._citation_budget.add(citation.size, 1)

@@ -44,6 +44,7 @@ class _Transcoder:
         self._decoder = decoder
         self._write = write
         self.completed = False
+        self.skimmer = decoder.skimmer
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         return self._frames(self._decoder.feed(data))

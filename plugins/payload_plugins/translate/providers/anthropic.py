@@ -32,6 +32,8 @@ class AnthropicOptions(Parameters):
 
 
 class _Normaliser(CitingNormaliser, MessagesNormaliser):
+    token_field = MessagesNormaliser.token_field  # such a frame has no citation
+
     def on_frame(self, frame: Frame) -> None:
         super().on_frame(frame)
         if frame.payload and b'"citation' in frame.payload:

@@ -58,6 +58,16 @@ class EventStreamDecoder(FrameDecoder):
                 raise _broken("a frame's headers cannot be read") from None
         return EventStreamFrame(raw, raw[payload_start:-_CRC_BYTES], self._last_headers)
 
+    def payload_in(self, chunk: bytes) -> bytes | None:
+        block = self._last_block
+        if (
+            chunk.startswith(block, _PRELUDE.size, -_CRC_BYTES)
+            and _PRELUDE.unpack_from(chunk) == (len(chunk), len(block), crc32(chunk[:8]))
+            and crc32(chunk[:-_CRC_BYTES]) == int.from_bytes(chunk[-_CRC_BYTES:])
+        ):
+            return chunk[_PRELUDE.size + len(block) : -_CRC_BYTES]
+        return None
+
 
 def _headers(block: bytes) -> dict[str, str]:
     headers, position = {}, 0

@@ -89,6 +89,9 @@ class ConverseNormaliser(CitingNormaliser):
         if self._has_metadata and self.finished:
             self.complete()
 
+    def token_field(self, frame: Frame) -> str | None:
+        return "text" if frame.event == "contentBlockDelta" else None
+
     def on_reply(self, body: Any) -> None:
         if "output" not in body and "message" in (fields := with_message(body)):
             raise StreamError.from_provider(fields)

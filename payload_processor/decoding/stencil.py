@@ -1,0 +1,121 @@
+"""The bytes around a stream's token. Nearly every chunk is the one before it with other text, and needs no parsing."""
+
+import re
+from functools import lru_cache
+from typing import Self
+
+import orjson
+
+from payload_processor.api.events import Event, TextDelta
+from payload_processor.api.frames import Frame
+from payload_processor.decoding.framing import FrameDecoder, SseDecoder
+from payload_processor.decoding.normaliser import Normaliser
+
+_MAX_CHUNK_BYTES = 2048  # an open stream keeps this much
+_TRIES = 4  # models that fit nothing, after which a stream is taken to vary in more than its text
+# Providers hide a token's length: Anthropic with spaces, OpenAI with `obfuscation`, Bedrock and Mistral with `p`.
+_PADDING_FIELD = re.compile(rb'(,"(?:p|obfuscation)":")\w*+"\Z')
+_STRING_VALUE = re.compile(rb' *: *("[^"]*)"')
+
+
+@lru_cache(8)
+def _ending(is_padded: bool, terminator: bytes) -> re.Pattern[bytes]:
+    return re.compile((rb'\w*+"' if is_padded else b"") + rb" *+\}" + terminator)
+
+
+def only_token(events: list[Event]) -> TextDelta | None:
+    """The one event of a frame that says nothing but a piece of text."""
+    return token if len(events) == 1 and type(token := events[0]) is TextDelta and token.logprobs is None else None
+
+
+class Stencil:
+    """Serves one stream. Fits a chunk that is one frame, and differs from the last only in its text and padding.
+
+    Show each chunk to `text_in` first. If it does not fit, read it the usual way, and then call `learn`.
+    """
+
+    __slots__ = (
+        "_after",
+        "_before",
+        "_framing",
+        "_is_ending",
+        "_is_ready",
+        "_max_bytes",
+        "_normaliser",
+        "_skipped",
+        "_tries",
+        "_unwrap",
+    )
+
+    def __init__(self, framing: FrameDecoder, normaliser: Normaliser) -> None:
+        self._framing = framing
+        self._normaliser = normaliser
+        self._unwrap = None if type(framing) is SseDecoder else framing.payload_in
+        self._max_bytes = min(framing.max_frame_bytes, _MAX_CHUNK_BYTES)
+        self._before = self._after = b""  # both include the text's quote
+        self._is_ending = _ending(False, b"").fullmatch
+        self._is_ready = False
+        self._skipped = 0  # characters that the normaliser has not been told of
+        self._tries = _TRIES
+
+    @classmethod
+    def of(cls, framing: FrameDecoder, normaliser: Normaliser) -> Self | None:
+        """None unless the classes themselves vouch for it, since a subclass may read more of a frame."""
+        can_unwrap = type(framing) is SseDecoder or "payload_in" in vars(type(framing))
+        return cls(framing, normaliser) if can_unwrap and "token_field" in vars(type(normaliser)) else None
+
+    def text_in(self, chunk: bytes) -> str:
+        """The chunk's text, which counts as read. Nothing if it does not fit."""
+        if not self._is_ready:
+            return ""
+        data = chunk if self._unwrap is None else self._unwrap(chunk) or b""
+        before, after = self._before, self._after
+        if data.startswith(before) and len(chunk) <= self._max_bytes:
+            start = len(before)
+            end = data.find(after, start)
+            if end > start and self._is_ending(data, end + len(after)):
+                try:
+                    text: str = orjson.loads(data[start - 1 : end + 1])
+                except orjson.JSONDecodeError:  # more than one string, or one that needs `load_json`
+                    pass
+                else:
+                    self._skipped += len(text)
+                    return text
+        self.put_away()
+        return ""
+
+    def put_away(self) -> None:
+        """Call before a chunk is read the usual way."""
+        self._is_ready = False
+        if self._skipped:
+            self._normaliser.on_skipped_text(self._skipped)
+            self._skipped, self._tries = 0, _TRIES
+
+    def learn(self, token: TextDelta | None) -> None:
+        """Takes the `only_token` of the last frame that was read."""
+        self.put_away()
+        frame = token.frame if token and self._tries else None
+        if frame and len(frame.raw) <= self._max_bytes and not self._framing.unread:
+            self._tries -= 1
+            if field := self._normaliser.token_field(frame):
+                self._is_ready = self._cut(frame, b'"%b"' % field.encode())
+
+    def _cut(self, frame: Frame, key: bytes) -> bool:
+        """False if the bytes leave any doubt where the text is."""
+        payload, head, terminator = frame.payload or b"", b"", b""
+        if self._unwrap is None:
+            head = b"event: %b\ndata: " % frame.event.encode() if frame.event else b"data: "
+            terminator = b"\n\n"
+            if frame.raw != head + payload + terminator:
+                return False
+        # Without escapes a key has one spelling, so the only one that is found is the one that was read.
+        if b"\\" in payload or payload.count(key) != 1 or not payload.endswith(b"}"):
+            return False
+        if (value := _STRING_VALUE.match(payload, payload.index(key) + len(key))) is None:
+            return False
+        self._before = head + payload[: value.start(1) + 1]
+        self._after = payload[value.end(1) : -1].rstrip(b" ")
+        if padding := _PADDING_FIELD.search(self._after):
+            self._after = self._after[: padding.end(1)]
+        self._is_ending = _ending(padding is not None, terminator).fullmatch
+        return True
