@@ -412,3 +412,17 @@ def test_claude_gets_no_blank_block_in_a_result_and_no_silent_failure(gateway, r
     sent = send(gateway, "messages", with_call("anthropic", {}, **result))
     assert sent.upstream.body["messages"][-1]["content"][0]["content"] == content
     assert dropped(sent) == (set() if content == result["content"] else {"messages.empty"})
+
+
+@pytest.mark.parametrize("name", ["anthropic", "bedrock"])
+def test_the_space_between_two_cited_passages_stays(gateway, name):
+    body = request_in("messages", name, [user("Hi"), assistant(""), user("Why?")])
+    blocks = [{"type": "text", "text": text} for text in ("Cold", " ", "rain")]
+    body["messages"][1]["content"] = [{"type": "compaction", "content": None}, *blocks]
+    assert read_sent(send(gateway, "messages", body).upstream).turns[1].texts == ["Cold ", "rain"]
+
+
+def test_the_output_of_a_local_shell_passes_through_as_it_is(gateway):
+    body = request_in("responses", "azure", [user("Hi"), answering("a")])
+    body["input"].insert(1, {"type": "local_shell_call", "call_id": "a", "action": {}})
+    assert send(gateway, "responses", body).upstream.body["input"] == body["input"]

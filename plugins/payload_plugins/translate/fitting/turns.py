@@ -62,6 +62,8 @@ def _leading_count(messages: list[Message]) -> int:
 
 def _fill_empty_turns(request: ChatRequest) -> None:
     """An empty turn gets a filler. Were it left out, its neighbours would merge, or another role would speak last."""
+    for message in request.messages:
+        _keep_spaces(message.parts)
     messages: list[Message] = []
     for role, group in groupby(request.messages, lambda message: message.role):
         turn = list(group)
@@ -82,6 +84,14 @@ def _fill_empty_turns(request: ChatRequest) -> None:
             turn[-1].parts.append(TextPart(_FILLER))
         messages += turn
     request.messages = messages
+
+
+def _keep_spaces(parts: list[Part]) -> None:
+    """Claude writes a blank block between two cited passages, which would run together without it."""
+    for before, space, after in zip(parts, parts[1:], parts[2:], strict=False):
+        match before, space, after:
+            case TextPart() as text, TextPart() as blank, TextPart() if blank.text.isspace() and not _is_blank(text):
+                text.text, blank.text = text.text + blank.text, ""
 
 
 def _remove_blanks(message: Message, request: ChatRequest) -> bool:

@@ -19,6 +19,7 @@ from payload_plugins.translate.neutral import (
 from payload_plugins.translate.signatures import OPENAI, tagged
 
 _INSTRUCTIONS = "instructions"  # the source of the message that stands for that field
+_CALLS = ("function_call", "custom_tool_call")
 _STORED = ("previous_response_id", "conversation")
 _PATHS = {
     "max_tokens": ("max_output_tokens",),
@@ -68,6 +69,9 @@ class ResponsesOutline(Outline):
         parts = [part for message in messages for part in message.parts]
         called = Counter(part.id for part in parts if isinstance(part, ToolCallPart))
         answered = Counter(part.call_id for part in parts if isinstance(part, ToolResultPart))
+        if called != answered:  # a function's output may answer a call of another kind, as it does a local shell's
+            others = (item for item in items if _kind(item).endswith("_call") and _kind(item) not in _CALLS)
+            answered -= Counter(item.get("call_id") for item in others)
         is_stored = any(map(self.body.get, _STORED)) or any(_kind(item) == "item_reference" for item in items)
         rules = self.request.rules
         update: Json = {"unpaired_calls": rules.unpaired_calls or is_stored or called == answered}
@@ -81,7 +85,7 @@ class ResponsesOutline(Outline):
             return Message(
                 "user" if item["role"] == "user" else "system", self.read_content(item["content"]), source=item
             )
-        if kind in ("function_call", "custom_tool_call"):
+        if kind in _CALLS:
             return Message("assistant", [self.read_call(item["call_id"], item["name"], item.get("arguments"), item)])
         if kind in ("function_call_output", "custom_tool_call_output"):
             return Message("user", [self.read_result(item, "call_id", "output")])

@@ -172,8 +172,8 @@ class _Reader:
             case "tool_reference":
                 self._found_tools.add(name := block.required_text("tool_name"))
                 return [TextPart(f"You can now call the tool {name}.")]
-            case "compaction" if "content" in block.rest:
-                return [TextPart(block.required_text("content"))]
+            case "compaction":  # one that failed has no content
+                return _heading(block.text("content"))
             case "thinking":
                 return [ReasoningPart(block.required_text("thinking"), block.text("signature") or "")]
             case "redacted_thinking":
