@@ -1,5 +1,6 @@
 """One request's way through a pipeline: the request phase, and the end."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable
 from typing import Any, Literal, cast
@@ -26,6 +27,8 @@ from payload_processor.pipeline.served import ServedRequest, ServedState, Tracke
 
 log = logging.getLogger(__name__)
 OutcomeKind = Literal["completed", "rejected", "failed", "aborted"]
+# Each step on a larger body can take milliseconds, so open streams get a turn between two steps.
+LARGE_BODY_BYTES = 2 * 1024 * 1024
 
 
 class Recalled(Exception):
@@ -106,9 +109,12 @@ class Exchange:
     async def _run_request(self, raw: bytes) -> tuple[TrackedHeaders, bytes | None]:
         state, pipeline, request = self.state, self.pipeline, self.request
         request.content.receive(raw)
+        is_large = len(raw) > LARGE_BODY_BYTES
         if pipeline.upstreams:  # also in a profile that does not translate, a client must not pick a backend
             del request.headers[BACKEND_HEADER]
         for step in pipeline.pre:
+            if is_large:
+                await asyncio.sleep(0)
             if type(pending := self._start_request_hook(step, request)) is Pending:
                 await pending
         chain = pipeline.first_chain if pipeline.picker is None else await self._pick(pipeline.picker)
@@ -116,6 +122,8 @@ class Exchange:
         for step in chain.sees_on_pick:
             self._observers[step.plugin] = step
         for step in chain.request:
+            if is_large:
+                await asyncio.sleep(0)
             if type(pending := self._start_request_hook(step, request)) is Pending:
                 await pending
         self.reads_usage = chain.needs_body and state.asked_for_usage
@@ -125,12 +133,17 @@ class Exchange:
             await self._recall(chain)
         for step in chain.encoders:
             if self.translation is None:
-                self.translation = await self.hooks.call(step, request)
+                if is_large:
+                    await asyncio.sleep(0)
+                encoded = self.hooks.start(step, (request,))
+                self.translation = await encoded if type(encoded) is Pending else encoded
         if hasattr(self.translation, "contested"):
             self.route = cast(Route, self.translation)
             self.contest = cast(Contest, self.route) if self.route.contested else None
             if self.contest is not None and self.contest.carried:
                 self.contest.headers[BACKEND_HEADER] = CARRIER
+        if is_large:
+            await asyncio.sleep(0)
         was_copied = self.translation is not None and self.translation.body is not None
         headers, body = self._outgoing(chain)
         self.chain = chain
@@ -145,6 +158,8 @@ class Exchange:
         else:
             request.content.discard()
             self.memory.release_all()
+        if is_large:
+            await asyncio.sleep(0)
         return headers, body
 
     def _start_request_hook(self, step: Step, *arguments: Any) -> Any:

@@ -139,8 +139,8 @@ def media_at(kind: Literal["image", "document"], url: str) -> MediaPart:
     """The media that a URL points to, or that a data URL holds."""
     if url[:5].lower() != "data:":
         return MediaPart(kind, url=url)
-    head, comma, data = url[5:].partition(",")
-    media_type, *parameters = head.lower().split(";")
+    head, comma, data = url.partition(",")
+    media_type, *parameters = head[5:].lower().split(";")
     if not (comma and media_type and data):
         raise invalid("A data URL must look like data:image/png;base64,....")
     if "base64" not in parameters:
