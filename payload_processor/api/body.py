@@ -48,6 +48,7 @@ class Body(ABC):
         "_snapshot",
         "_withheld",
         "parsed",
+        "was_lent",
     )
 
     def __init__(
@@ -61,6 +62,7 @@ class Body(ABC):
         self._raw = raw
         self._encoding: str = headers.get("content-encoding", "")
         self.parsed: dict[str, Any] | None = None  # the fields, if anyone has asked for them
+        self.was_lent = False  # a plugin has had the fields themselves, and so may have edited them
         self._encode: Encoder | None = None
         self._snapshot = b"{}"
         self._edited = False
@@ -82,7 +84,7 @@ class Body(ABC):
             self._encode, self._snapshot = dump_json, b""
             if self._received:
                 self._headers["content-type"] = "application/json"
-        self.parsed = fields
+        self.parsed, self.was_lent = fields, True
 
     def current_bytes(self) -> bytes:
         """The bytes, inflated, with the edits made so far."""
@@ -148,7 +150,7 @@ class Body(ABC):
     def _parse(self, raw: bytes) -> Parsed: ...
 
     def _apply_edits(self) -> None:
-        if self.parsed is not None and self._encode is not None:
+        if self.was_lent and self.parsed is not None and self._encode is not None:
             try:
                 current = dump_json(self.parsed)
             except TypeError as error:

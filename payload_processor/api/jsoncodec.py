@@ -48,14 +48,22 @@ def load_json(data: bytes | str) -> Any:
     return _load_exactly(data, strict=False)
 
 
-def load_checked(data: bytes, max_depth: int) -> tuple[Any, bytes]:
+def load_unchecked(data: bytes) -> Any:
+    """The first half of `load_checked`'s work, and only of use to that. None if it cannot be done apart."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return None
+
+
+def load_checked(data: bytes, max_depth: int, unchecked: Any = None) -> tuple[Any, bytes]:
     """Parses a client's JSON, refusing repeated keys, NaN and deep nesting. Also returns its `dump_json`."""
     if len(data) > _SMALL_BYTES or data.count(b"{") + data.count(b"[") > max_depth:
         padding = _ORJSON_DEPTH - max_depth
     else:
         padding = 0
     try:
-        value = padded = orjson.loads(data)
+        value = padded = orjson.loads(data) if unchecked is None else unchecked
         # Wrapped in lists, the value meets orjson's own depth limit just where it passes ours. That is far
         # cheaper than walking it.
         for _ in range(padding):

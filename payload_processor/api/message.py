@@ -48,7 +48,9 @@ class HttpMessage:
     @property
     def body(self) -> dict[str, Any]:
         """The JSON object, as a dict to edit in place. Empty when the body is absent or is something else."""
-        return self._content.parsed or self._content.fields()
+        content = self._content
+        content.was_lent = True
+        return content.parsed or content.fields()
 
     @body.setter
     def body(self, value: dict[str, Any]) -> None:

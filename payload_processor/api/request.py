@@ -25,9 +25,12 @@ class RequestBody(Body):
             return self._parse_form(raw)
         return {}, b"{}", None
 
+    def _load(self, raw: bytes) -> tuple[Any, bytes]:
+        return load_checked(raw, self._limits.max_json_depth)
+
     def _parse_json(self, raw: bytes) -> Parsed:
         try:
-            value, snapshot = load_checked(raw, self._limits.max_json_depth)
+            value, snapshot = self._load(raw)
         except JsonError as error:
             content_type = media_type_of(self._headers)
             claims_json = is_json_type(content_type) or content_type in _VAGUE_TYPES
@@ -81,7 +84,7 @@ class InferenceRequest(HttpMessage):
 
     @property
     def method(self) -> str:
-        return str(self.headers.get(":method", ""))
+        return str(self._headers.get(":method", ""))
 
     @property
     def path(self) -> str:
@@ -91,13 +94,13 @@ class InferenceRequest(HttpMessage):
     @property
     def model(self) -> str:
         """The body's `model`, or "" if it has none that is a string."""
-        model = self.body.get("model")
+        model = (self._content.parsed or self._content.fields()).get("model")
         return model if isinstance(model, str) else ""
 
     @property
     def stream(self) -> bool:
         """Whether the client asked for a streamed reply."""
-        return self.body.get("stream") in (True, "true")
+        return (self._content.parsed or self._content.fields()).get("stream") in (True, "true")
 
     @property
     def is_upgrade(self) -> bool:

@@ -51,8 +51,8 @@ class ResponseSide:
         """`decoded` is this very response, if a group's trial has already translated all of it."""
         exchange, end = self._exchange, message.end_of_stream
         chain = exchange.chain if exchange else None
-        self._status = wire.read_status(message)
         if exchange is None or chain is None or not chain.needs_response:
+            self._status = wire.read_status(message)
             self._pass(end or self._mode != FULL_DUPLEX)
             return [wire.reply("response_headers")]
         self.holding = True
@@ -60,7 +60,7 @@ class ResponseSide:
             flow = open_response(exchange, chain, wire.read_headers(message), details, has_body=not end)
         else:
             flow = open_decoded(exchange, chain, decoded)
-        self._flow = flow
+        self._flow, self._status = flow, flow.response.status
         await flow.start(can_hold=end or self._mode != pb.STREAMED)
         if end:
             return await self._end_without_body(flow)

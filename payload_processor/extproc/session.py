@@ -34,9 +34,9 @@ _parse = pb.ProcessingRequest.FromString
 
 
 def _plain_copy(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Through JSON, which makes plain values of tuples and dataclasses, unless it has only running counts."""
+    """Through JSON, which makes plain values of tuples and dataclasses, unless it has only counts and names."""
     for name, value in metadata.items():
-        if type(name) is not str or type(value) not in (int, bool):
+        if type(name) is not str or not (type(value) in (int, bool) or (type(value) is str and value.isascii())):
             plain: dict[str, Any] = load_json(dump_json(metadata))
             return plain
     return metadata.copy()

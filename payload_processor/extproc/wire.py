@@ -21,6 +21,7 @@ FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
 # Envoy ends every message with its field 8, `metadata_context`, which is empty unless it is set to forward some.
 _NO_CONTEXT = b"\x42\x00"
 _MAX_CHUNK_BYTES = 4096
+_MAX_KEPT_CHARS = 32  # enough for the name of a backend
 _pack_number = Struct("<d").pack
 Changes = Mapping[str, Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
@@ -70,9 +71,10 @@ def read_status(message: pb.HttpHeaders) -> int:
 
 def read_details(message: pb.ProcessingRequest) -> str | None:
     """Envoy's `response.code_details`, if its filter is set to send them."""
-    for attributes in message.attributes.values():
-        if "response.code_details" in attributes.fields:
-            return attributes.fields["response.code_details"].string_value
+    attributes = message.attributes
+    for name in attributes:
+        if (details := attributes[name].fields.get("response.code_details")) is not None:
+            return details.string_value
     return None
 
 
@@ -102,17 +104,39 @@ def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) 
     """Answers a message outside full duplex, or a headers or trailers message in it. `kind` is its field name."""
     if not changes and body is None:
         return _UNCHANGED[kind]
-    if changes and len(changes) == 1 and body is None:
-        [(name, values)] = changes.items()
-        if len(values) == 1 and len(values[0]) < 128:
-            return _reply_with_one_header(kind, name, values[0])
-    return _build_reply(kind, changes, body)
+    if not changes or body is not None:
+        return _build_reply(kind, changes, body)
+    parts: list[bytes] = []  # joined, they are one mutation
+    for name, values in changes.items():
+        if len(values) == 1:
+            value = values[0].encode()
+            parts += (_before_value(name, len(value)), value)
+        else:
+            parts.append(_mutation({name: values}))
+    mutation = b"".join(parts)
+    before, after = _around_mutation(kind, len(mutation))
+    return before + mutation + after
 
 
-@lru_cache(maxsize=256)
-def _reply_with_one_header(kind: str, name: str, value: str) -> bytes:
-    """Routing by model gives the same few replies again and again."""
-    return _build_reply(kind, {name: [value]}, None)
+def _mutation(changes: Changes) -> bytes:
+    _mutate(mutation := pb.HeaderMutation(), changes)
+    return mutation.SerializeToString()
+
+
+@lru_cache(maxsize=1024)
+def _before_value(name: str, size: int) -> bytes:
+    """What protobuf writes before a header's value depends only on its length, and building it is slow."""
+    return _mutation({name: ["x" * size]}).removesuffix(b"x" * size)
+
+
+@lru_cache(maxsize=1024)
+def _around_mutation(kind: str, size: int) -> tuple[bytes, bytes]:
+    """A mutation stands inside three fields that each begin with their length."""
+    after = pb.CommonResponse(clear_route_cache=kind.startswith("request")).SerializeToString()
+    before = b"\x12" + _varint(size)
+    for tag in (b"\x0a", _UNCHANGED[kind][:1]):
+        before = tag + _varint(len(before) + size + len(after)) + before
+    return before, after
 
 
 def _build_reply(kind: str, changes: Changes | None, body: bytes | None) -> bytes:
@@ -173,7 +197,8 @@ def metadata(values: dict[str, Any]) -> bytes:
         if type(value) in (int, float):
             fields.append(_kept_field(name, 0.0)[:-8] + _pack_number(float(value)))
         else:
-            fields.append(_kept_field(name, value) if type(value) is bool else _field(name, value))
+            is_kept = type(value) is bool or (type(value) is str and len(value) <= _MAX_KEPT_CHARS)
+            fields.append(_kept_field(name, value) if is_kept else _field(name, value))
     struct = b"".join(fields)
     return _before_metadata(len(struct)) + struct
 

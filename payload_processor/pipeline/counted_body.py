@@ -1,14 +1,16 @@
 """A request's body whose parsed form is counted before it is made, and dropped once the request has left."""
 
+import asyncio
 import gc
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from payload_processor.api.body import Body, Parsed
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json, for_keeping, load_json
+from payload_processor.api.jsoncodec import dump_json, for_keeping, load_checked, load_json, load_unchecked
 from payload_processor.api.limits import Limits
 from payload_processor.api.request import RequestBody
 from payload_processor.pipeline.footprint import Footprint, close_footprint, quick_footprint
@@ -17,12 +19,24 @@ from payload_processor.pipeline.memory import MemoryAccount
 # Parsed, such a body takes about as much as the rest of what an open request holds.
 UNCOUNTED_BYTES = 4096
 _LARGE_BYTES = 1024 * 1024
+_T = TypeVar("_T")
+
+
+def _without_collecting(parse: Callable[[bytes], _T], raw: bytes) -> _T:
+    """JSON has no cycles, and looking for them takes most of the time of parsing many small objects."""
+    if not gc.isenabled():
+        return parse(raw)
+    gc.disable()
+    try:
+        return parse(raw)
+    finally:
+        gc.enable()
 
 
 class CountedBody(RequestBody):
     """`gist` has the fields that nearly every reply asks for, while the rest is not parsed."""
 
-    __slots__ = ("_account", "_footprint", "_has_left", "_lasting_bytes", "_was_checked", "gist")
+    __slots__ = ("_account", "_footprint", "_has_left", "_lasting_bytes", "_unchecked", "_was_checked", "gist")
 
     def __init__(self, headers: Headers, dialect: Dialect, limits: Limits, account: MemoryAccount) -> None:
         super().__init__(headers, dialect, b"", limits, account.hold)
@@ -30,7 +44,22 @@ class CountedBody(RequestBody):
         self._footprint: Footprint | None = None
         self._has_left = self._was_checked = False
         self._lasting_bytes = 0  # the overhead that stays after letting go
+        self._unchecked: Any = None  # between the two halves of `parse_ahead`
         self.gist: tuple[str, bool] | None = None
+
+    async def parse_ahead(self) -> None:
+        """Parses a large body in two halves, with a turn for other requests before each."""
+        if self._encoding or not (self._dialect.is_known and self._raw.startswith(b"{")):
+            return
+        try:
+            with suppress(Reject):  # a hook that reads the body gets this again
+                await asyncio.sleep(0)
+                self._count(self._raw)
+                self._unchecked = _without_collecting(load_unchecked, self._raw)
+                await asyncio.sleep(0)
+                self.fields()
+        finally:
+            self._unchecked = None
 
     def let_go(self, gist: tuple[str, bool] | None, *, was_copied: bool) -> None:
         """The request has left. `was_copied` says that a translation still holds what the fields say."""
@@ -92,19 +121,16 @@ class CountedBody(RequestBody):
         return fields
 
     def _parse_json(self, raw: bytes) -> Parsed:
-        if len(raw) <= _LARGE_BYTES or not gc.isenabled():
-            return self._parse_counted(raw)
-        gc.disable()  # JSON has no cycles, and looking for them takes most of the time of parsing many small objects
-        try:
-            return self._parse_counted(raw)
-        finally:
-            gc.enable()
+        return self._parse_counted(raw) if len(raw) <= _LARGE_BYTES else _without_collecting(self._parse_counted, raw)
+
+    def _load(self, raw: bytes) -> tuple[Any, bytes]:
+        return load_checked(raw, self._limits.max_json_depth, self._unchecked)
 
     def _parse_counted(self, raw: bytes) -> Parsed:
         if self._was_checked:
             fields = load_json(raw)
             return fields, for_keeping(dump_json(fields)), dump_json
-        if len(raw) > UNCOUNTED_BYTES:
+        if len(raw) > UNCOUNTED_BYTES and self._unchecked is None:
             self._count(raw)
         return super()._parse_json(raw)
 

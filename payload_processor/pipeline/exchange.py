@@ -112,6 +112,8 @@ class Exchange:
         is_large = len(raw) > LARGE_BODY_BYTES
         if pipeline.upstreams:  # also in a profile that does not translate, a client must not pick a backend
             del request.headers[BACKEND_HEADER]
+            if is_large:  # translating is sure to read it
+                await request.content.parse_ahead()
         for step in pipeline.pre:
             if is_large:
                 await asyncio.sleep(0)

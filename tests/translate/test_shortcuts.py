@@ -3,16 +3,22 @@
 import gzip
 import json
 import random
+from datetime import UTC, datetime
 from itertools import groupby
 
 import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 from payload_plugins.tokens import estimate
+from payload_plugins.translate import Outgoing
 from payload_plugins.translate.formats.chat import read_messages
 from payload_plugins.translate.formats.chat.read import read_chat
 from payload_plugins.translate.neutral import ChatRequest, Message, TextPart
+from payload_plugins.translate.providers.bedrock.sigv4 import Keys, SigV4
 from payload_plugins.translate.turns import system_and_turns
-from payload_processor import ENDPOINTS, Headers, InferenceRequest, Reject, dump_json
+from payload_processor import ENDPOINTS, Headers, InferenceRequest, Reject, Secret, dump_json
 from payload_processor.api.events import (
     Completed,
     Opaque,
@@ -25,6 +31,9 @@ from payload_processor.api.events import (
     Usage,
 )
 from payload_processor.dialects.common.side_texts import SideTextDelta
+from payload_processor.extproc import ext_proc_pb2 as pb
+from payload_processor.extproc import wire
+from payload_processor.pipeline import exchange
 from payload_processor.pipeline.trial import Trial
 from payload_processor.testing import BackendReply, Harness
 from tests.translate.backends import backend_config, translate
@@ -195,3 +204,64 @@ def test_a_groups_winner_is_the_same_when_decoded_once(path, stream, encoding, o
     assert seen() == once
     assert once[0] == 200
     assert once[3]["output_tokens"] == 5
+
+
+def test_signatures_are_botocores(monkeypatch):
+    chance, ours = random.Random(5), SigV4("eu-west-1")
+    paths = ["", "/", "/model/a.b%3A0/converse", "/x//y/./z/../", "/é ~", "/m?b=2&a=1&a", "/m?a-b=1&a=%2F&&"]
+    headers = {"content-type": "a/b;  c", "x-amzn-trace-id": "1", "x-amz-date": "old", "x-amz-content-sha256": "0"}
+    headers |= {"x-amz-security-token": "old", "x-amzn-bedrock-trace": " é \t b "}
+    for _ in range(300):
+        secret, token, now = chance.choice("ab"), chance.choice([None, "a token"]), chance.choice([0, 86399, 2e9])
+        given = dict(chance.sample(sorted(headers.items()), chance.randrange(4)))
+        url, body = "https://bedrock.example:8443" + chance.choice(paths), chance.choice([b"", b"{}"])
+        theirs = AWSRequest("POST", url, {**given, "host": "bedrock.example:8443"}, body)
+        monkeypatch.setattr("botocore.auth.get_current_datetime", lambda now=now: datetime.fromtimestamp(now, UTC))
+        SigV4Auth(Credentials("an-id", secret * 20, token), "bedrock", "eu-west-1").add_auth(theirs)
+        keys = Keys(Secret("an-id"), Secret(secret * 20), token and Secret(token))
+        added = ours.headers_for(Outgoing("POST", url, Headers({**given, "accept": "*/*"}), body), keys, now)
+        assert given | added == {name.lower(): value for name, value in theirs.headers.items() if name != "host"}
+
+
+@pytest.mark.parametrize("kind", ["request_headers", "request_body", "response_headers", "response_body"])
+def test_header_changes_are_written_as_protobuf_writes_them(kind):
+    chance, read = random.Random(6), pb.ProcessingResponse.FromString
+    values = ["", "x", "é", "\t", *("x" * size for size in (*range(100, 130), 16384))]
+    for _ in range(300):
+        names = chance.sample([":path", "x", "xx", "n" * 130], chance.randint(1, 4))
+        changes = {name: chance.choices(values, k=chance.choice([0, 1, 1, 1, 2])) for name in names}
+        assert read(wire.reply(kind, changes)) == read(wire._build_reply(kind, changes, None))
+
+
+ODD_BODIES = [
+    b'{"model": "anthropic", "messages": [{"role": "user", "content": "caf\\u00e9"}]}',
+    b'{"model":"openai","messages":[{"role":"user","content":"\\ud83d"}]}',
+    b'{"model":"openai","messages":[{"role":"user","content":"x"}],"seed":123456789012345678901234567890}',
+    b'{"model":"anthropic","model":"openai","messages":[]}',
+    b'{"model":"openai","Model":"anthropic"}',
+    b'{"model":"openai","x":NaN}',
+    b'{"model":"openai","x":%b}' % (b"[" * 220 + b"]" * 220),
+    b'\xef\xbb\xbf{"model":"openai"}',
+    b'{"model":',
+    b"{}",
+]
+
+
+def test_a_large_body_that_is_parsed_in_steps_gives_the_same(monkeypatch):
+    def sent(gateway):
+        results = [gateway.send(body) for body in ODD_BODIES]
+        return [(result.upstream and result.upstream.raw, result.status, result.raw) for result in results]
+
+    with Harness(fleet()) as gateway:
+        at_once = sent(gateway)
+        monkeypatch.setattr(exchange, "LARGE_BODY_BYTES", 0)
+        assert sent(gateway) == at_once
+
+
+def test_edits_are_looked_for_only_in_a_body_that_was_handed_out(monkeypatch):
+    request = InferenceRequest(Headers(), ENDPOINTS["openai-chat"], raw := b'{"model": "a", "stream": true}')
+    with monkeypatch.context() as patch:
+        patch.setattr("payload_processor.api.body.dump_json", None)
+        assert (request.model, request.stream, request.raw) == ("a", True, raw)
+    request.body["model"] = "b"
+    assert (request.model, request.raw) == ("b", b'{"model":"b","stream":true}')

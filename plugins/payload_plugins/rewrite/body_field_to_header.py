@@ -30,6 +30,9 @@ class BodyFieldToHeader:
         self._empty = metrics.counter("ipp_body_field_empty_total", "Bodies in which the field is empty.", ["field"])
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> None:
+        if self._name == "model" and (model := request.model):  # a body that we never took needs no search for edits
+            request.headers[self._header] = model
+            return
         body = request.body
         # As in llm-d, a top-level key may have dots in it.
         value = body[self._name] if self._name in body else self._path.get(body)

@@ -13,6 +13,7 @@ _MEDIA_TYPES = (
     *("image", "image_url", "input_image", "input_audio", "audio_url", "video_url"),
     *("file", "input_file", "document"),
 )
+_BATCH_TEXTS = 64  # so that a long conversation is not copied whole
 _ROLES = ("user", "assistant", "system")
 _DATA_URL = re.compile(r"data:[\w.+/-]{1,100};base64,")
 # Tokenizers cut these about twice as finely as words.
@@ -20,6 +21,7 @@ _DENSE = (string.digits + string.punctuation).encode()
 
 
 def estimate_input(request: InferenceRequest) -> int:
+    request.check_keys()
     dialect = request.dialect
     has_messages = dialect.generates and "messages" in dialect.known_fields
     plain, body = _split_plain_messages(request.body) if has_messages else ([], request.body)
@@ -54,11 +56,15 @@ def _split_plain_messages(body: dict[str, Any]) -> tuple[list[str], dict[str, An
 
 def _weight(texts: list[str]) -> int:
     """Their size in bytes, with the dense ones counted twice."""
-    try:
-        data = b"".join(map(str.encode, texts))  # one by one, since each keeps its UTF-8 from the body's parsing
-    except UnicodeEncodeError:
-        data = "".join(texts).encode("utf-8", "replace")
-    return 2 * len(data) - len(data.translate(None, _DENSE))
+    weight = 0
+    for start in range(0, len(texts), _BATCH_TEXTS):
+        batch = texts[start : start + _BATCH_TEXTS]
+        try:
+            data = b"".join(map(str.encode, batch))  # one by one, since each keeps its UTF-8 from the body's parsing
+        except UnicodeEncodeError:
+            data = "".join(batch).encode("utf-8", "replace")
+        weight += 2 * len(data) - len(data.translate(None, _DENSE))
+    return weight
 
 
 def most_input(request: InferenceRequest) -> int | None:

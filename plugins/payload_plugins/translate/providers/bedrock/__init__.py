@@ -23,7 +23,8 @@ from payload_plugins.translate.providers.bedrock.bodies import converse_body
 from payload_plugins.translate.providers.bedrock.event_stream import EventStreamDecoder
 from payload_plugins.translate.providers.bedrock.family import Family
 from payload_plugins.translate.providers.bedrock.replies import ConverseNormaliser, explained, with_message
-from payload_plugins.translate.providers.bedrock.signing import Keys, Signer
+from payload_plugins.translate.providers.bedrock.signing import Signer
+from payload_plugins.translate.providers.bedrock.sigv4 import Keys
 from payload_plugins.translate.providers.cloud_bodies import merged, only
 from payload_plugins.translate.providers.cloud_credentials import has_plain_key
 from payload_processor import Headers, Parameters, PluginContext, Reject, Secret
@@ -93,8 +94,8 @@ class Bedrock(Provider):
 
     def authorize(self, outgoing: Outgoing) -> Awaitable[None] | None:
         # A client's own would spoil the signature, or choose guardrails and service tiers for the account.
-        for name in [name for name in outgoing.headers if name.startswith("x-amz")]:
-            if name not in self.config.headers:
+        for name in outgoing.headers:
+            if name.startswith("x-amz") and name not in self.config.headers:
                 del outgoing.headers[name]
         return self._signer.sign(outgoing) if self._signer else super().authorize(outgoing)
 

@@ -1,28 +1,20 @@
-"""SigV4, through botocore."""
+"""Signing requests, with the configured keys or with those that botocore finds."""
 
 import asyncio
 import math
 import time
 from collections.abc import Awaitable
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
-from urllib.parse import urlsplit
 
 from payload_plugins.translate import BackendConfig, Outgoing
+from payload_plugins.translate.providers.bedrock.sigv4 import Keys, SigV4
 from payload_plugins.translate.providers.cloud_credentials import Lease, Renewer
 from payload_processor import PluginContext, Secret
 
 _MAX_INLINE_BYTES = 1024 * 1024  # hashing more would hold up other requests
 # botocore tells only whether credentials outlast a given time. It renews them in their last 15 minutes.
 _LIFETIMES = (3600, 1800, 900, 600, 300, 120, 60, 30)
-
-
-@dataclass(frozen=True, slots=True)
-class Keys:
-    id: Secret
-    secret: Secret
-    token: Secret | None = None
 
 
 class Signer:
@@ -32,12 +24,11 @@ class Signer:
         self, region: str, keys: Keys | None, profile: str | None, config: BackendConfig, context: PluginContext
     ) -> None:
         try:
-            self._auth, self._requests, self._credentials = (
-                import_module(f"botocore.{name}") for name in ("auth", "awsrequest", "credentials")
-            )
+            self._credentials = import_module("botocore.credentials")
         except ImportError:
             raise ValueError('bedrock without an apiKey needs the extra "payload-processor[aws]"') from None
         self._region = region
+        self._sigv4 = SigV4(region)
         self._profile = profile
         if keys is None and context.offline:
             keys = Keys(Secret("placeholder-for-access-key-id"), Secret("placeholder-for-secret-access-key"))
@@ -56,26 +47,13 @@ class Signer:
         keys = self._fixed or self._renewer.current
         if keys is None or len(outgoing.body) > _MAX_INLINE_BYTES:
             return self._sign_later(outgoing, keys)
-        outgoing.headers.update(self._signature(outgoing, keys))
+        for name, value in self._sigv4.headers_for(outgoing, keys, time.time()).items():
+            outgoing.headers[name] = value
         return None
 
     async def _sign_later(self, outgoing: Outgoing, keys: Keys | None) -> None:
         keys = keys or await self._renewer.get()
-        outgoing.headers.update(await asyncio.to_thread(self._signature, outgoing, keys))
-
-    def _signature(self, outgoing: Outgoing, keys: Keys) -> dict[str, str]:
-        """Covers only the headers that AWS insists on, since proxies on the way may change others."""
-        signed = {name: value for name, value in outgoing.headers.items() if name.startswith("x-amz")}
-        signed["host"] = urlsplit(outgoing.url).netloc
-        if "content-type" in outgoing.headers:
-            signed["content-type"] = outgoing.headers["content-type"]
-        request = self._requests.AWSRequest(outgoing.method, outgoing.url, signed, outgoing.body)
-        credentials = self._credentials.ReadOnlyCredentials(
-            keys.id.value, keys.secret.value, keys.token and keys.token.value
-        )
-        self._auth.SigV4Auth(credentials, "bedrock", self._region).add_auth(request)
-        added = ("authorization", "x-amz-date", "x-amz-security-token")
-        return {name: request.headers[name] for name in added if name in request.headers}
+        outgoing.headers.update(await asyncio.to_thread(self._sigv4.headers_for, outgoing, keys, time.time()))
 
     def _fetch(self) -> Lease[Keys]:
         """Blocks. Credentials that cannot renew themselves are looked up anew, as their file may have changed."""
