@@ -10,6 +10,7 @@ _BEYOND_ANY_BUDGET = 10**15
 
 def asked_output(request: InferenceRequest) -> tuple[int | None, int]:
     """The cap on each choice, or None if there is none, and the number of choices. The request stays as it is."""
+    request.check_keys()
     fields = request.dialect.output_limit_fields
     if not fields:
         return 0, 1
@@ -23,6 +24,7 @@ def asked_output(request: InferenceRequest) -> tuple[int | None, int]:
 
 def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
     """The output tokens of all choices together. A request without a cap is given `default`."""
+    request.check_keys()
     fields = request.dialect.output_limit_fields
     if not fields:
         return 0
