@@ -1,7 +1,7 @@
 """The bytes around a stream's token. Nearly every chunk is the one before it with other text, and needs no parsing."""
 
 import re
-from functools import lru_cache
+from string import ascii_letters, digits
 from typing import Self
 
 import orjson
@@ -14,13 +14,9 @@ from payload_processor.decoding.normaliser import Normaliser
 _MAX_CHUNK_BYTES = 2048  # an open stream keeps this much
 _TRIES = 4  # models that fit nothing, after which a stream is taken to vary in more than its text
 # Providers hide a token's length: Anthropic with spaces, OpenAI with `obfuscation`, Bedrock and Mistral with `p`.
-_PADDING_FIELD = re.compile(rb'(,"(?:p|obfuscation)":")\w*+"\Z')
+_PADDING = re.compile(rb',"(?:p|obfuscation)":"([a-zA-Z0-9]*+)"\}\Z|( *+)\}\Z')
+_PADDING_LETTERS = (ascii_letters + digits).encode()
 _STRING_VALUE = re.compile(rb' *: *("[^"]*)"')
-
-
-@lru_cache(8)
-def _ending(is_padded: bool, terminator: bytes) -> re.Pattern[bytes]:
-    return re.compile((rb'\w*+"' if is_padded else b"") + rb" *+\}" + terminator)
 
 
 def only_token(events: list[Event]) -> TextDelta | None:
@@ -37,8 +33,9 @@ class Stencil:
     __slots__ = (
         "_after",
         "_before",
+        "_ending",
+        "_filler",
         "_framing",
-        "_is_ending",
         "_is_ready",
         "_max_bytes",
         "_normaliser",
@@ -52,8 +49,8 @@ class Stencil:
         self._normaliser = normaliser
         self._unwrap = None if type(framing) is SseDecoder else framing.payload_in
         self._max_bytes = min(framing.max_frame_bytes, _MAX_CHUNK_BYTES)
-        self._before = self._after = b""  # both include the text's quote
-        self._is_ending = _ending(False, b"").fullmatch
+        # What fits is `_before`, the text, `_after`, any of the bytes in `_filler`, and `_ending`.
+        self._before = self._after = self._filler = self._ending = b""
         self._is_ready = False
         self._skipped = 0  # characters that the normaliser has not been told of
         self._tries = _TRIES
@@ -73,7 +70,7 @@ class Stencil:
         if data.startswith(before) and len(chunk) <= self._max_bytes:
             start = len(before)
             end = data.find(after, start)
-            if end > start and self._is_ending(data, end + len(after)):
+            if end > start and data[end + len(after) :].lstrip(self._filler) == self._ending:
                 try:
                     text: str = orjson.loads(data[start - 1 : end + 1])
                 except orjson.JSONDecodeError:  # more than one string, or one that needs `load_json`
@@ -109,13 +106,13 @@ class Stencil:
             if frame.raw != head + payload + terminator:
                 return False
         # Without escapes a key has one spelling, so the only one that is found is the one that was read.
-        if b"\\" in payload or payload.count(key) != 1 or not payload.endswith(b"}"):
+        if b"\\" in payload or payload.count(key) != 1:
             return False
-        if (value := _STRING_VALUE.match(payload, payload.index(key) + len(key))) is None:
+        value = _STRING_VALUE.match(payload, payload.index(key) + len(key))
+        if value is None or (padding := _PADDING.search(payload, value.end())) is None:
             return False
+        group, self._filler = (2, b" ") if padding[1] is None else (1, _PADDING_LETTERS)
         self._before = head + payload[: value.start(1) + 1]
-        self._after = payload[value.end(1) : -1].rstrip(b" ")
-        if padding := _PADDING_FIELD.search(self._after):
-            self._after = self._after[: padding.end(1)]
-        self._is_ending = _ending(padding is not None, terminator).fullmatch
+        self._after = payload[value.end(1) : padding.start(group)]
+        self._ending = payload[padding.end(group) :] + terminator
         return True

@@ -56,7 +56,8 @@ class Histogram:
         self._sum = 0.0
 
     def observe(self, amount: float) -> None:
-        self._counts[bisect_left(self._bounds, amount)] += 1
+        # A hook's time on one token is nearly always in the first bucket.
+        self._counts[bisect_left(self._bounds, amount) if amount > self._bounds[0] else 0] += 1
         self._sum += amount
 
     def write(self, family: Metric, labels: dict[str, str]) -> None:

@@ -17,6 +17,7 @@ from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.chat.normaliser import TokenFrame
+from payload_processor.dialects.chat.shapes import DONE
 from payload_processor.dialects.common.leftovers import Leftover, LeftoverFinder
 from payload_processor.dialects.common.open_frame import OpenFrame, is_bare
 from payload_processor.dialects.common.side_texts import SideTextDelta
@@ -103,7 +104,7 @@ class Sweep:
         """Whether a frame needs no `feed`, as nearly all do."""
         if self._open:
             return False
-        if type(frame) is TokenFrame:
+        if type(frame) is TokenFrame or frame.raw == DONE.raw:
             return True
         try:
             body = frame.json

@@ -24,7 +24,7 @@ class CompletionsLeftovers:
             return False
         answer = self._answer
         for name, value in choice.items():
-            if value and name != answer and name != "index":
+            if value and name != answer and name != "index" and name != "finish_reason":
                 return False
         delta = choice.get(answer)
         if type(delta) is not dict:

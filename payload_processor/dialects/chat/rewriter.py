@@ -108,22 +108,24 @@ class ChunkRewriter:
         old = read[0]
         if type(old) is not TextDelta or old.logprobs or old.choice not in self._finished or len(kept) > 1:
             return None
-        new = kept[0] if kept else old.with_text("")
-        if type(new) is not TextDelta or new.part != old.part or new.choice != old.choice:
-            return None
+        text = ""
+        for new in kept:
+            if type(new) is not TextDelta or new.part != old.part or new.choice != old.choice:
+                return None
+            text = new.text
         self._edited = self._edited or kept is not read
         if type(frame) is TokenFrame:  # no log probabilities follow these, so what is owed does not matter
-            return [frame] if kept is read else [TokenFrame(frame.around, new.text)] if new.text else []
+            return [frame] if kept is read else [TokenFrame(frame.around, text)] if text else []
         chunk = frame.json
         choices = chunk["choices"]
         if len(choices) != 1 or chunk.get("usage") or choices[0].get("finish_reason") or has_tokens(choices[0]):
             return None
         if kept is not read:
-            if (choice := self._shape.with_text(choices[0], new.text)) is None:
+            if (choice := self._shape.with_text(choices[0], text)) is None:
                 return None
             frame = _in_place_of(frame, {**chunk, "choices": [choice]})
         if kept is not read or self._text.owed:
-            self._text.pass_on((TextDelta, old.part, old.choice), old.text, new.text)
+            self._text.pass_on((TextDelta, old.part, old.choice), old.text, text)
         return [frame]
 
     def _rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:
