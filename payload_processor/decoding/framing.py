@@ -78,7 +78,10 @@ class FrameDecoder(ABC):
         return None
 
     def payload_in(self, chunk: bytes) -> bytes | None:
-        """The payload, if the chunk is one good frame that differs from the last in nothing else. It takes no bytes."""
+        """The payload, if the chunk is one good frame that differs from the last in nothing else that is read.
+
+        It takes no bytes, and may leave out fields that are not read.
+        """
         return None
 
 

@@ -12,16 +12,19 @@ from payload_processor.decoding.framing import FrameDecoder, SseDecoder
 from payload_processor.decoding.normaliser import Normaliser
 
 _MAX_CHUNK_BYTES = 2048  # an open stream keeps this much
-_TRIES = 4  # models that fit nothing, after which a stream is taken to vary in more than its text
+# A stream may vary in more than its text. After this many misses in a row, only an occasional frame is a model.
+_EAGER_TRIES, _RETRY_EVERY = 4, 32
 # Providers hide a token's length: Anthropic with spaces, OpenAI with `obfuscation`, Bedrock and Mistral with `p`.
-_PADDING = re.compile(rb',"(?:p|obfuscation)":"([a-zA-Z0-9]*+)"\}\Z|( *+)\}\Z')
+_PADDING = re.compile(rb',"(?:p|obfuscation)":"([a-zA-Z0-9]*+)"\}\Z|(?<! )( *+)\}\Z')
 _PADDING_LETTERS = (ascii_letters + digits).encode()
 _STRING_VALUE = re.compile(rb' *: *("[^"]*)"')
 
 
 def only_token(events: list[Event]) -> TextDelta | None:
-    """The one event of a frame that says nothing but a piece of text."""
-    return token if len(events) == 1 and type(token := events[0]) is TextDelta and token.logprobs is None else None
+    """The one event of a small frame that says nothing but a piece of text."""
+    if len(events) == 1 and type(token := events[0]) is TextDelta and token.logprobs is None:
+        return token if token.frame and len(token.frame.raw) <= _MAX_CHUNK_BYTES else None
+    return None
 
 
 class Stencil:
@@ -38,9 +41,9 @@ class Stencil:
         "_framing",
         "_is_ready",
         "_max_bytes",
+        "_misses",
         "_normaliser",
         "_skipped",
-        "_tries",
         "_unwrap",
     )
 
@@ -53,7 +56,7 @@ class Stencil:
         self._before = self._after = self._filler = self._ending = b""
         self._is_ready = False
         self._skipped = 0  # characters that the normaliser has not been told of
-        self._tries = _TRIES
+        self._misses = 0
 
     @classmethod
     def of(cls, framing: FrameDecoder, normaliser: Normaliser) -> Self | None:
@@ -86,23 +89,26 @@ class Stencil:
         self._is_ready = False
         if self._skipped:
             self._normaliser.on_skipped_text(self._skipped)
-            self._skipped, self._tries = 0, _TRIES
+            self._skipped = self._misses = 0
 
     def learn(self, token: TextDelta | None) -> None:
         """Takes the `only_token` of the last frame that was read."""
         self.put_away()
-        frame = token.frame if token and self._tries else None
-        if frame and len(frame.raw) <= self._max_bytes and not self._framing.unread:
-            self._tries -= 1
-            if field := self._normaliser.token_field(frame):
-                self._is_ready = self._cut(frame, b'"%b"' % field.encode())
+        if token is None or (frame := token.frame) is None:
+            return
+        self._misses += 1
+        if self._misses > _EAGER_TRIES and self._misses % _RETRY_EVERY:
+            return
+        if not self._framing.unread and (field := self._normaliser.token_field(frame)):
+            self._is_ready = self._cut(frame, b'"%b"' % field.encode())
 
     def _cut(self, frame: Frame, key: bytes) -> bool:
         """False if the bytes leave any doubt where the text is."""
-        payload, head, terminator = frame.payload or b"", b"", b""
-        if self._unwrap is None:
+        if self._unwrap:
+            head, payload, terminator = b"", self._unwrap(frame.raw) or b"", b""
+        else:
             head = b"event: %b\ndata: " % frame.event.encode() if frame.event else b"data: "
-            terminator = b"\n\n"
+            payload, terminator = frame.payload or b"", b"\n\n"
             if frame.raw != head + payload + terminator:
                 return False
         # Without escapes a key has one spelling, so the only one that is found is the one that was read.

@@ -29,7 +29,7 @@ MAX_HELD_COMMENTS = 8
 class StreamedFlow(ResponseFlow):
     """bytes ▶ inflate ▶ frames (translated, if there is a `source`) ▶ event hooks ▶ chunk hooks ▶ bytes.
 
-    A step that the chain has no use for is None. `Progress` names the states.
+    A step that the chain has no use for is None. `Progress` names the states. Most chunks take the shorter `_lane`.
     `checked` decodes a model's stream even if no hook listens, so that a broken one ends with an error event.
     """
 
@@ -101,9 +101,9 @@ class StreamedFlow(ResponseFlow):
                 return await self._finish(output) if stage.completed else output
             if (source := self._source) and self.progress is RELAYING and not (end or self._chunks or self._inflater):
                 # A translated chunk, without the layers that it has no use for.
-                pieces, complete = self._output, await self._read_frames(source.feed(data))
-                output = b"".join(pieces)
-                pieces.clear()
+                complete = await self._read_frames(source.feed(data))
+                output = b"".join(self._output)
+                self._output.clear()
                 if complete or source.completed:
                     return await self._finish(output)
                 return output if self._ending is None else self._noted(output)

@@ -19,7 +19,7 @@ from payload_processor.pipeline.sweep import Sweep
 from payload_processor.streaming import ChatNormaliser, EventDecoder, JsonLinesDecoder
 from payload_processor.testing import BackendReply, Harness
 from tests.guards.support import CHAT, COMPLETIONS, EMAIL, MESSAGES, RESPONSES, ask, config, deny, redact
-from tests.translate.backends import backend_config, chunk, sse
+from tests.translate.backends import backend_config, chunk, sse, token_stream
 from tests.translate.clouds import EVENT_STREAM, binary_frame, delta, string_headers
 
 STREAMS = 40  # for each route and chain
@@ -48,7 +48,7 @@ class Backend:
     def __init__(self, api, random):
         self.api, self.random = api, random
         self.oddness = random.choice([0, 0.03, 0.15])
-        self.padding = random.choice([b"", b" ", b"p", b"obfuscation"])
+        self.padding = b"" if api == "generate" else random.choice([b"", b" ", b"p", b"obfuscation"])
         self.separators = random.choice([(",", ":"), (",", ":"), (", ", ": ")])
         self.twists = {}
 
@@ -83,6 +83,7 @@ class Backend:
                 {"type": "content_block_delta", "index": part, "delta": {"type": "text_delta", "text": "?"}},
             ),
             "converse": ("contentBlockDelta", {"contentBlockIndex": part, "delta": {"text": "?"}}),
+            "generate": ("", self.generated()),
         }[self.api]
         if "choices" in fields:
             odd_fields = [{"index": 1}, {"finish_reason": "stop"}, {"logprobs": {"content": []}}, {"note": "text"}]
@@ -94,6 +95,12 @@ class Backend:
         payload = json.dumps(fields, separators=self.separators).encode()
         payload = payload.replace(b'"?"', self.twist("value", ODD_VALUES, value))
         return self.frame(name, payload[:-1] + self.twist("ending", ODD_ENDINGS, padding) + b"}", is_token=True)
+
+    def generated(self):
+        logprob = self.random.choice([-0.25, -1.5e-7, 0.0, -12.0])
+        token = {"id": self.random.randrange(999), "text": "?", "logprob": logprob, "special": False}
+        token |= self.twist("token", [{"special": True}, {"logprob": None}, {"id": "x"}], {})
+        return {"index": 1, "token": token, "generated_text": self.twist("whole", ["all"], None), "details": None}
 
     def named(self, name, **fields):
         return self.frame(name, json.dumps(fields if self.api == "converse" else {"type": name, **fields}).encode())
@@ -122,6 +129,8 @@ class Backend:
         elif self.api == "converse":
             yield self.named("messageStop", stopReason="end_turn")
             yield self.named("metadata", usage={"inputTokens": 9, "outputTokens": 5})
+        elif self.api == "generate":
+            yield token_stream("</s>").encode()
         else:
             usage = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 5}}
             yield from (sse(frame).encode() for frame in (chunk({}, "stop"), usage, "[DONE]"))
@@ -172,6 +181,7 @@ class Obey:
 
 
 WATCH, OBEY = ({"type": f"{__name__}:{name}", "name": name} for name in ("Watch", "Obey"))
+GENERATE_FIELDS = [{}, {}, {}, {"echo": True}, {"stop": ["s."]}, {"logprobs": 1}]
 METER = {"type": "token-usage"}
 GUARDS = [deny("bluebird"), redact(directions=["response"])]
 CHAINS = {
@@ -185,6 +195,7 @@ CHAINS = {
 ROUTES = [
     (CHAT, "messages", "anthropic", CHAINS),
     (CHAT, "converse", "bedrock", CHAINS),
+    (COMPLETIONS, "generate", "huggingface", ("bare", "guarded", "edited")),
     (CHAT, "chat", "openai", ("bare", "watched")),
     (CHAT, "chat", None, ("watched",)),
     (COMPLETIONS, "completions", None, ("watched",)),
@@ -210,7 +221,8 @@ def play(plugins, path, api, seeds):
     with Harness(config(*plugins), limits=Limits(max_frame_bytes=600 if seeds[0] % 2 else 100_000)) as gateway:
         for seed in seeds:
             reply, cuts = Backend(api, Random(seed)).reply_and_cuts()
-            result = gateway.send(ask(path, stream=True), reply, path=path, cuts=cuts)
+            fields = Random(seed).choice(GENERATE_FIELDS) if api == "generate" else {}
+            result = gateway.send(ask(path, stream=True, **fields), reply, path=path, cuts=cuts)
             seen = gateway.plugin("Watch").seen if WATCH in plugins else []
             yield seed, result.status, result.pieces, result.metadata, result.outcome, result.aborted, seen.copy()
             seen.clear()
@@ -263,7 +275,7 @@ def test_a_subclass_is_shown_every_frame():
     assert EventDecoder(ChatNormaliser(), JsonLinesDecoder()).skimmer() is None
 
 
-def test_a_stream_that_never_fits_is_soon_left_alone(monkeypatch):
+def test_a_stream_that_does_not_fit_is_seldom_tried_again(monkeypatch):
     counts, decoder = Counter(), EventDecoder(ChatNormaliser())
     counting(monkeypatch, counts, ChatNormaliser, "token_field")
     skim = decoder.skimmer()
@@ -271,4 +283,7 @@ def test_a_stream_that_never_fits_is_soon_left_alone(monkeypatch):
         data = sse(chunk({"content": "a"}, created=number)).encode()
         assert not skim(data)
         assert list(decoder.feed(data))[-1] == TextDelta("a")
-    assert counts["token_field"] == 4
+    assert counts["token_field"] == 5
+    for _ in range(15):
+        assert list(decoder.feed(data)) == [TextDelta("a")]
+    assert skim(data) == "a"

@@ -19,6 +19,7 @@ from payload_plugins.translate import (
 )
 from payload_plugins.translate.providers.huggingface.bodies import chat_body, generate_parameters, tgi_chat_body
 from payload_plugins.translate.providers.huggingface.replies import (
+    GenerateFraming,
     GenerateNormaliser,
     HubChatNormaliser,
     header_count,
@@ -26,7 +27,7 @@ from payload_plugins.translate.providers.huggingface.replies import (
 )
 from payload_plugins.translate.signatures import backend_signer
 from payload_processor import Headers, Parameters, PluginContext, Reject
-from payload_processor.streaming import Normaliser
+from payload_processor.streaming import FrameDecoder, Normaliser, SseDecoder
 
 _ROUTER = "router.huggingface.co"
 _ROUTE_AT_END = re.compile(r"((?:/v1)?(?:/chat/completions)?|/generate(?:_stream)?|/embed)/*$")
@@ -106,6 +107,11 @@ class HuggingFace(Provider):
         else:
             return ""
         return prefix + escape_model(model.partition(":")[0], slashes=1)  # after the colon is a routing policy
+
+    def framing(self, request: GenerationRequest, content_type: str) -> FrameDecoder | None:
+        framing = super().framing(request, content_type)
+        is_native_stream = isinstance(request, CompletionsRequest) and type(framing) is SseDecoder
+        return GenerateFraming(self.limits) if is_native_stream else framing
 
     def normaliser(self, request: GenerationRequest, headers: Headers) -> Normaliser:
         if isinstance(request, CompletionsRequest):

@@ -1,18 +1,24 @@
 """Replies and errors. These clean-ups are safe for every server behind the router."""
 
 import math
+import re
 from typing import Any, TypeVar
 
 from payload_plugins.translate import CompletionsRequest, GenerationRequest, Json
 from payload_plugins.translate.providers.compatible import FINISH_REASONS, CompatibleChat
 from payload_plugins.translate.providers.huggingface.stops import StopCutter
 from payload_processor import Headers, Reject
-from payload_processor.streaming import Frame, Limits, Normaliser, StreamError, Usage
+from payload_processor.streaming import Frame, Limits, Normaliser, SseDecoder, StreamError, Usage
 
 _Error = TypeVar("_Error", bound=Reject)
 _NO_USAGE = Usage()
 # TGI's chat streams call every failure 422, so only the start of the message tells them apart.
 _STATUS_OF_MESSAGE = {"Model is overloaded": 429, "Request failed during generation": 502, "Incomplete generation": 502}
+# An ordinary token as TGI's `StreamResponse` is serialised. Its numbers change with every token.
+_PLAIN_TOKEN = re.compile(
+    rb'data: ?\{"index":%b,"token":\{"id":%b,("text":"[^"]*+"),"logprob":%b,"special":false\},'
+    rb'"generated_text":null,"details":null\}\n\n' % ((rb"-?+(?:0|[1-9]\d{0,9}+)(?:\.\d++)?+(?:e-\d++)?+",) * 3)
+)
 
 
 def with_meaning(error: _Error, body: Any) -> _Error:
@@ -116,6 +122,12 @@ class HubChatNormaliser(_WithoutStops, CompatibleChat):
         super().complete()
 
 
+class GenerateFraming(SseDecoder):
+    def payload_in(self, chunk: bytes) -> bytes | None:
+        found = _PLAIN_TOKEN.fullmatch(chunk)
+        return b"{%b}" % found[1] if found else None
+
+
 class GenerateNormaliser(_WithoutStops):
     """The native route. Its stream has no [DONE]: the last frame is the one that repeats the whole text."""
 
@@ -143,6 +155,9 @@ class GenerateNormaliser(_WithoutStops):
             details = body.get("details") or {"finish_reason": "eos_token" if token.get("special") else None}
             _finish_from_details(self, details, 0, self._counted)
             self.complete()
+
+    def token_field(self, frame: Frame) -> str | None:
+        return None if self._stops or self._wants_logprobs else "text"  # `GenerateFraming` knows the plain frames
 
     def is_end_marker(self, frame: Frame) -> bool:
         try:
