@@ -20,6 +20,7 @@ PYTHON = ROOT / ".venv-models/bin/python"
 COMMAND = [PYTHON, "-m", "payload_processor"]
 NER = "dslim/bert-base-NER"
 PLACEHOLDER = re.compile(r"<[A-Z]+_[0-9a-f]{16}>")
+DONE = BackendReply.saying("Done.", stream=False)
 PICKING, MASKING = [text for kind, text in blocks(ROOT / "docs/local-models.md") if is_config(kind, text)][:2]
 
 
@@ -62,6 +63,7 @@ def test_names_are_masked_and_restored_on_a_stream(masking, backend):
 
 
 def test_a_text_of_more_tokens_than_the_model_takes_is_read_whole(masking, backend):
+    backend.script = DONE
     text = "1, " * 450 + "and then I wrote to Dmitri Volkov about it."
     masking.http.post(CHAT, json=ask(CHAT, text)).raise_for_status()
     assert PLACEHOLDER.sub("*", backend.last.body["messages"][0]["content"]) == text.replace("Dmitri Volkov", "*")
@@ -75,6 +77,7 @@ def test_a_stream_flows_while_the_model_reads_a_long_text(masking, backend):
     long_text = "".join(f"Parcel {number} left the depot on time. " for number in range(150)) + "Ask Helen Brandt."
     with masking.http.stream("POST", CHAT, json=ask(CHAT, "Hi Ann Smith", stream=True)) as stream:
         backend.reset()
+        backend.script = DONE
         with ThreadPoolExecutor() as pool:
             slow = pool.submit(masking.http.post, CHAT, json=ask(CHAT, long_text))
             wait_for(lambda: masking.metric("payload_processor_requests_in_flight") == 2, "the long request")
