@@ -64,7 +64,7 @@ def test_names_are_masked_and_restored_on_a_stream(masking, backend):
 
 def test_a_text_of_more_tokens_than_the_model_takes_is_read_whole(masking, backend):
     backend.script = DONE
-    text = "1, " * 450 + "and then I wrote to Dmitri Volkov about it."
+    text = "数据" * 400 + ". Then I wrote to Dmitri Volkov about it."  # a token for each character
     masking.http.post(CHAT, json=ask(CHAT, text)).raise_for_status()
     assert PLACEHOLDER.sub("*", backend.last.body["messages"][0]["content"]) == text.replace("Dmitri Volkov", "*")
 

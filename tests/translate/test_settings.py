@@ -25,7 +25,7 @@ def test_defaults_fill_only_gaps(harness, given, expected):
     assert sent(harness, chat(**given), defaults={"max_tokens": 512, "temperature": 1}) == chat(**expected)
 
 
-@pytest.mark.parametrize("spelling", ["max_tokens", "max_completion_tokens", "n_predict", "maxTokens"])
+@pytest.mark.parametrize("spelling", ["max_tokens", "max_completion_tokens", "n_predict", "MAX_TOKENS", "maxTokens"])
 def test_an_override_replaces_every_spelling(harness, spelling):
     assert sent(harness, chat(**{spelling: 9999}), overrides={"max_tokens": 5}) == chat(max_tokens=5)
 
