@@ -78,7 +78,7 @@ class Context:
         return cast(_T, self._runtime.shared[key])
 
     async def run_blocking(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        return await self.threads.run(partial(function, *arguments))
+        return await self.threads.run(partial(function, *arguments), seconds_left=self.limits.hook_timeout)
 
     def parse(self, text: str, model: type[_Model], path: Path) -> _Model:
         try:

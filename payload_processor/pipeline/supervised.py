@@ -56,7 +56,7 @@ class SupervisedPlugin:
         if plugin.skips:
             deadline = min(deadline, now + (shared_deadline - now) * _SKIPPABLE_SHARE)
         if step.in_thread:
-            return self._finish(step, arguments, draft, deadline, None)
+            return self._finish(step, arguments, draft, deadline, None, min(deadline, shared_deadline) - now)
         try:
             result = step.method(state, *arguments)
             if result is not None and isawaitable(result):
@@ -77,12 +77,15 @@ class SupervisedPlugin:
         draft: Draft | None,
         deadline: float,
         pending: Awaitable[Any] | None,
+        seconds_left: float = 0,
     ) -> Any:
         if pending is None:
             assert draft is not None
             # A reply that is under way waits for a thread, however long the queue.
             call = partial(step.method, draft.state, *arguments)
-            pending = step.plugin.threads.run(call, may_refuse=step.hook not in RESPONSE_HOOKS)
+            pending = step.plugin.threads.run(
+                call, may_refuse=step.hook not in RESPONSE_HOOKS, seconds_left=seconds_left
+            )
         seconds = deadline - perf_counter()
         timer = asyncio.timeout(seconds if seconds < float("inf") else None)
         try:

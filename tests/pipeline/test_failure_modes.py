@@ -1,12 +1,14 @@
 """`blocking`, `timeout` and `onError`."""
 
 import asyncio
+import itertools
 import threading
 
 import pytest
 
 from payload_processor import Reject
 from payload_processor.config.document import ConfigError
+from payload_processor.pipeline.overload import Overloaded
 from payload_processor.pipeline.threads import ThreadPool
 from payload_processor.streaming import Limits
 from payload_processor.testing import BackendReply
@@ -150,4 +152,19 @@ async def test_the_pool_refuses_past_its_queue_and_never_runs_a_cancelled_call()
     go_on.set()
     await waiting
     assert ran == ["waited"]
+    pool.close()
+
+
+async def test_the_pool_refuses_a_call_whose_turn_would_come_too_late():
+    clock, go_on = itertools.count().__next__, threading.Event()  # so each call takes a second
+    pool = ThreadPool("p", max_threads=1, max_waiting=100, clock=clock)
+    for _ in range(3):
+        await pool.run(list)
+    calls = [asyncio.create_task(pool.run(go_on.wait, seconds_left=8)) for _ in range(20)]
+    patient = asyncio.create_task(pool.run(go_on.wait))
+    await asyncio.sleep(0)
+    go_on.set()
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    assert results[:7] == [True] * 7 and await patient
+    assert all(isinstance(result, Overloaded) for result in results[7:])
     pool.close()
