@@ -177,12 +177,17 @@ class Body(ABC):
             raise self.read_error(str(error), 415) from None
         try:
             for piece in inflater.feed(self._raw):
-                size += len(piece)
-                self.check_size(size)
+                self.check_size(size + len(piece))
                 if self._hold:
                     self._hold(len(piece))
+                size += len(piece)
                 pieces.append(piece)
             inflater.end()
-        except CompressionError as error:
+        except (CompressionError, Reject) as error:
+            pieces.clear()  # the traceback would keep them
+            if self._hold:
+                self._hold(-size)  # the request may go on, and try again
+            if isinstance(error, Reject):
+                raise
             raise self.read_error(str(error)) from None
         return b"".join(pieces)

@@ -29,6 +29,8 @@ class JsonError(ValueError):
 class _Literal(float):
     """A number that Python cannot hold, written back as it was spelled."""
 
+    __slots__ = ("text",)
+
     def __init__(self, text: str) -> None:
         self.text = text
 
@@ -164,13 +166,20 @@ def _deeper_than(value: Any, max_depth: int) -> bool:
 
 
 def _dump_exactly(value: Any) -> bytes:
+    """Each piece is copied at once: a list of them would keep the kilobytes that orjson leaves behind each."""
     if isinstance(value, _Literal):
         return value.text.encode()
     if isinstance(value, dict):
-        members = [_dump_key(key) + b":" + _dump_exactly(item) for key, item in value.items()]
-        return b"{" + b",".join(members) + b"}"
+        members = bytearray()
+        for key, item in value.items():
+            members += b"%b:%b," % (_dump_key(key), _dump_exactly(item))
+        return b"{" + members[:-1] + b"}"
     if isinstance(value, list | tuple):
-        return b"[" + b",".join([_dump_exactly(item) for item in value]) + b"]"
+        items = bytearray()
+        for item in value:
+            items += _dump_exactly(item)
+            items += b","
+        return b"[" + items[:-1] + b"]"
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:

@@ -135,22 +135,27 @@ class CountedBody(RequestBody):
         return super()._parse_json(raw)
 
     def _parse_form(self, raw: bytes) -> Parsed:
-        """A form cannot swell as JSON can, so it is counted afterwards: a copy of its parts, and its text fields."""
+        """A form swells far less than JSON can, so it is counted afterwards: a copy of its parts, and its fields."""
         fields, snapshot, encode = super()._parse_form(raw)
-        self._account.set_overhead(len(raw) + 6 * len(snapshot))
+        size = len(raw) + 6 * len(snapshot)
+        self._check_room(size)
+        self._account.set_overhead(size)
         return fields, snapshot, encode
 
     def _count(self, raw: bytes) -> None:
         account, budget = self._account, self._account.budget
-        footprint, free = quick_footprint(raw), budget.free + account.overhead
-        if footprint.in_hooks(len(raw)) > free - budget.ceiling // 8:
+        footprint = quick_footprint(raw)
+        if footprint.in_hooks(len(raw)) > budget.free + account.overhead - budget.ceiling // 8:
             footprint = close_footprint(raw)
-        size = footprint.in_hooks(len(raw))
-        if size + account.held > budget.ceiling:
-            message = f"The request body has too many values to parse within --max-held-bytes ({budget.limit})."
-            raise Reject(413, message, code="request_too_large")
+        self._check_room(size := footprint.in_hooks(len(raw)))
         self._footprint = footprint
         if not self._has_left:
-            if size > free:
-                raise budget.refusal()
             account.set_overhead(size)
+
+    def _check_room(self, overhead: int) -> None:
+        account, budget = self._account, self._account.budget
+        if overhead + account.held > budget.ceiling:
+            message = f"The request body has too many values to parse within --max-held-bytes ({budget.limit})."
+            raise Reject(413, message, code="request_too_large")
+        if not self._has_left and overhead > budget.free + account.overhead:
+            raise budget.refusal()

@@ -36,6 +36,8 @@ def quick_footprint(raw: bytes) -> Footprint:
 
 def close_footprint(raw: bytes) -> Footprint:
     """Reads every byte, for when the quick figure would have a request refused."""
+    if b"\0" in raw[:4]:  # UTF-16 or UTF-32, whose strings cannot be told apart byte by byte
+        return Footprint(_objects(raw), 2 * len(raw))
     objects = text = 0
     for outside, quotes, inside_bytes in _split_at_strings(raw):
         objects += _objects(outside) + quotes * _MARK_BYTES[b'"']

@@ -1,12 +1,13 @@
 """What parsed bodies are counted as, and that they are let go of."""
 
 import gc
+import gzip
 import json
 import tracemalloc
 
 import pytest
 
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.jsoncodec import load_checked, load_json
 from payload_processor.pipeline.footprint import close_footprint, quick_footprint
 from tests.extproc.test_session import ROUTE, TAG, Stream, processor
 
@@ -16,6 +17,7 @@ SHAPES = {
     "text": b'"%b"' % (b"word " * (SIZE // 5)),
     "text with one emoji": b'"%b\xf0\x9f\x98\x80"' % (b"word " * (SIZE // 5)),
     "text with an escaped emoji": b'"%b\\uD83D\\uDE00"' % (b"word " * (SIZE // 5)),
+    "UTF-16": ('["\\"",%s0]' % ("{}," * (SIZE // 6))).encode("utf-16"),
     "JSON in a string": json.dumps('{"a":["\\\\"],' * (SIZE // 18)).encode(),
     **{
         f"many of {item.decode()}": b"[%b]" % b",".join([item] * (SIZE // (len(item) + 1)))
@@ -49,9 +51,9 @@ def memory_of(make):
         tracemalloc.stop()
 
 
-async def send(service, body):
+async def send(service, body, **headers):
     stream = Stream(service)
-    await stream.request_headers()
+    await stream.request_headers(**headers)
     [reply] = await stream.body("request", body)
     return stream, reply.immediate_response
 
@@ -62,6 +64,36 @@ def test_an_estimate_covers_what_parsing_takes_and_the_close_one_is_not_far_abov
     taken = memory_of(lambda: load_json(raw))
     assert 0.9 * taken <= close_footprint(raw).parsed <= 2.5 * taken
     assert quick_footprint(raw).parsed >= 0.8 * taken
+
+
+@pytest.mark.parametrize("oddity", [b'"\\ud83d"', b"%d" % 2**70, b"1e999"])
+def test_a_value_that_orjson_cannot_hold_does_not_make_the_rest_swell(oddity):
+    raw = b"[%b,[%b]]" % (oddity, b",".join([b"1234"] * 10_000))
+    tracemalloc.start()
+    try:
+        assert load_checked(raw, 200)[1] == raw
+        assert tracemalloc.get_traced_memory()[1] < 100 * len(raw)  # most of it reserved, and never touched
+    finally:
+        tracemalloc.stop()
+
+
+async def test_a_form_is_refused_if_its_text_does_not_fit_but_an_upload_of_that_size_passes():
+    service = processor(ROUTE)
+    service.runtime.memory.add_overhead(service.runtime.memory.ceiling - MIB)
+    for disposition, status in ((b'name="f"; filename="f"', 0), (b'name="prompt"', 503)):
+        form = b"--b\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n--b--\r\n" % (disposition, SHAPES["text"])
+        stream, refusal = await send(service, form, content_type="multipart/form-data; boundary=b")
+        stream.session.close()
+        assert refusal.status.code == status
+
+
+async def test_what_a_failed_inflation_held_is_given_back():
+    service = processor(
+        TAG, "{name: s, type: set-headers, onError: skip, parameters: {request: {set: {a: b}}}}", max_request_bytes=MIB
+    )
+    body = gzip.compress(body_with(b'"%b"' % (b"a" * 2 * MIB)))
+    _, refusal = await send(service, body, content_encoding="gzip")
+    assert (refusal.status.code, service.runtime.memory.held) == (0, len(body))
 
 
 async def test_a_request_that_has_left_keeps_only_its_bytes():
