@@ -72,7 +72,7 @@ class Stencil:
         before, after = self._before, self._after
         if data.startswith(before) and len(chunk) <= self._max_bytes:
             start = len(before)
-            end = data.find(after, start)
+            end = data.rfind(after, start)
             if end > start and data[end + len(after) :].lstrip(self._filler) == self._ending:
                 try:
                     text: str = orjson.loads(data[start - 1 : end + 1])

@@ -139,7 +139,7 @@ class Backend:
 
     def reply_and_cuts(self):
         random, frames = self.random, list(self.frames())
-        raw = b"".join(frames[: random.randrange(1, len(frames))] if random.random() < self.oddness else frames)
+        raw = b"".join(frames[: random.randint(1, len(frames))] if random.random() < self.oddness else frames)
         cuts = {end for end in accumulate(map(len, frames)) if random.random() < 0.9}
         cuts |= {random.randrange(len(raw)) for _ in range(random.choice([0, 0, 3]))}
         headers = EVENT_STREAM if self.api == "converse" else {"content-type": "text/event-stream"}
