@@ -4,6 +4,7 @@ import json
 import sys
 import unicodedata
 from functools import reduce
+from ipaddress import IPv4Address, IPv6Address
 from random import Random
 from typing import get_args
 
@@ -75,6 +76,24 @@ def test_the_entities_match_alike(room):
         assert quick == general, text
         kinds |= {match.name for match in general}
     assert kinds == {entity.upper() for entity in get_args(Entity)}
+
+
+def test_a_value_that_comes_again_is_judged_by_its_new_surroundings(room):
+    random, tries = Random(4), Tries(Patterns([rule for entity in get_args(Entity) for rule in rules_for(entity)]))
+    for value in VALUES:
+        text = "".join("".join(random.choices(GAPS, k=2)) + value for _ in range(60))
+        quick, general = both_ways(tries, text)
+        assert quick == general, text
+
+
+def test_every_spelling_of_an_ipv6_address_is_found():
+    random, tries = Random(5), Tries(Patterns(rules_for("ip")))
+    for _ in range(300):
+        groups = [0x2001, *(random.choice([0, 0, 1, 0xDB8, 0xFFFF]) for _ in range(7))]
+        address = IPv6Address(":".join(f"{group:x}" for group in groups))
+        dotted = f"{address.exploded[:30]}{IPv4Address(address.packed[12:])}"
+        for spelling in (address.compressed, address.exploded.upper(), dotted):
+            assert [match.value for match in at_once(tries.matches(f"reply to {spelling} soon"))] == [spelling]
 
 
 @pytest.mark.parametrize(("pattern", "text"), [("a.*b|a", "a" * 5000), ("x+", "x" * 20_000), (r"\d{3}", "中" * 5000)])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cache
 from ipaddress import IPv6Address
+from string import ascii_uppercase
 from typing import Literal, TypeAlias
 
 from payload_plugins.guards.patterns import Rule
@@ -30,11 +31,37 @@ _TOP_LEVEL_DOMAIN = rf"[{_LETTERS}]{{2,}}|(?i:xn--[a-z0-9\-]+[a-z0-9])"
 _AFTER_GAP = rf"(?:(?<![{_LETTERS}\d])|(?<=[nrt]))"
 _EMAIL = rf"{_AFTER_GAP}[{_WORD}][{_WORD}.%+'\u2019\-]{{0,63}}(?:@|%40)(?:[{_WORD}\-]+\.)+(?:{_TOP_LEVEL_DOMAIN})"
 _CARD = (
-    rf"(?<!\d)\d{{4}}(?:\d{{9,15}}|(?:{_GAP}\d{{4}}){{2}}{_GAP}(?:\d{{1,4}}|\d{{4}}{_GAP}\d{{1,3}})"
+    rf"(?<!\d)[^\D0179]\d{{3}}(?:\d{{9,15}}|(?:{_GAP}\d{{4}}){{2}}{_GAP}(?:\d{{1,4}}|\d{{4}}{_GAP}\d{{1,3}})"
     rf"|{_GAP}\d{{6}}{_GAP}\d{{4,5}}){_NO_MORE}"
 )
-_IBAN = (
-    rf"{_AFTER_GAP}[A-Za-z]{{2}}[0-9]{{2}}(?:{_GAP}?[A-Za-z0-9]{{4}}){{2,7}}(?:{_GAP}?[A-Za-z0-9]{{1,3}})?{_NO_MORE}"
+_IBAN_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FO GL NL",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "PT",
+    26: "IS TR",
+    27: "FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HU LB PL",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU",
+    31: "MT",
+}
+_IBAN_LENGTHS = {country: length for length, countries in _IBAN_COUNTRIES.items() for country in countries.split()}
+_IBAN_COUNTRY = "|".join(
+    f"[{first}{first.lower()}][{seconds}{seconds.lower()}]"
+    for first in ascii_uppercase
+    if (seconds := "".join(country[1] for country in _IBAN_LENGTHS if country[0] == first))
+)
+# With lower-case letters, only a known country counts. Saying so here spares base64 a try in nearly every line.
+_IBAN = "|".join(
+    rf"{_AFTER_GAP}(?:{country})[0-9]{{2}}(?:{_GAP}?{symbol}{{4}}){{2,7}}(?:{_GAP}?{symbol}{{1,3}})?{_NO_MORE}"
+    for country, symbol in ((_IBAN_COUNTRY, "[A-Za-z0-9]"), ("[A-Z]{2}", "[A-Z0-9]"))
 )
 # A dash with a space only before it is left out: it starts a negative number.
 _PHONE_DIGIT = rf"(?:(?:\)?{_PHONE_GAP}?\(?|{_SPACE}[{_DASHES}/]?{_SPACE}|/)\d)"
@@ -53,7 +80,12 @@ _NATIONAL_PHONE = (
 # A fifth number is taken in so that the check fails: 1.2.3.4.5 is no address.
 _IPV4 = r"(?<!\d)[0-9]{1,3}(?:\.[0-9]{1,3}){3,4}(?!\d)"
 # Only the ranges in use, which leaves out slices such as [1::2] and names such as `face::add`.
-_IPV6 = rf"(?i:(?:[23f][0-9a-f]{{3}}|::ffff|64:ff9b)(?::[0-9a-f]{{0,4}}){{1,8}}(?:(?:\.[0-9]{{1,3}}){{3}})?){_NO_MORE}"
+# It has `::` or many groups, unlike a log's `2025:12:00:01`.
+_GROUP = "(?::[0-9a-f]{1,4})"
+_IPV6 = (
+    rf"(?i:(?:(?:[23f][0-9a-f]{{3}}|64:ff9b)(?:{_GROUP}{{5,7}}|{_GROUP}{{0,6}}:(?::|{_GROUP}{{1,6}}))"
+    rf"|::ffff{_GROUP}{{1,6}})(?:(?:\.[0-9]{{1,3}}){{3}})?){_NO_MORE}"
+)
 _TOKEN = r"[A-Za-z0-9_\-]"
 _KEY_PREFIXES = (
     r"sk-|[sr]k_live_|[sr]k_test_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|xapp-|AIza|pypi-Ag|nvapi-|GOCSPX-"
@@ -80,25 +112,6 @@ _NOT_DIGITS = re.compile(r"\D+")
 _NOT_INTERNATIONAL = re.compile(r"\+(?:\d{1,3}\.\d{1,8}$|\d{4,}\.\d+$|\d+\.\d+ |(?:19|20)\d\d[-/]\d\d[-/]\d\d(?!\d))")
 _LUHN_DOUBLES = bytes.maketrans(b"0123456789", b"0246813579")
 _CARD_ISSUERS = re.compile(rb"4|5[0-8]|6|3[04-9]|2[2-7]|8[12]")
-_IBAN_COUNTRIES = {
-    15: "NO",
-    16: "BE",
-    18: "DK FI FO GL NL",
-    19: "MK SI",
-    20: "AT BA EE KZ LT LU XK",
-    21: "CH HR LI LV",
-    22: "BG BH CR DE GB GE IE ME RS VA",
-    23: "AE GI IL IQ",
-    24: "AD CZ ES MD PK RO SA SE SK TN VG",
-    25: "PT",
-    26: "IS TR",
-    27: "FR GR IT MC MR SM",
-    28: "AL AZ BY CY DO GT HU LB PL",
-    29: "BR EG PS QA UA",
-    30: "JO KW MU",
-    31: "MT",
-}
-_IBAN_LENGTHS = {country: length for length, countries in _IBAN_COUNTRIES.items() for country in countries.split()}
 
 
 def _digits(value: str) -> bytes:
@@ -135,8 +148,6 @@ def _is_ipv4(value: str) -> bool:
 
 
 def _is_ipv6(value: str) -> bool:
-    if "::" not in value and value.count(":") < 6:  # as in a time of day, and far quicker to see
-        return False
     try:
         IPv6Address(value)
     except ValueError:

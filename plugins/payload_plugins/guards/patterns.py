@@ -22,7 +22,7 @@ from payload_plugins.guards.pacing import BLOCK_CHARS, Steps
 from payload_plugins.guards.positions import AT_EDGE, Positions
 from payload_plugins.guards.syntax import Node
 
-_CONTEXT_CHARS = 2  # how far back a rule's `starts` may look
+CONTEXT_CHARS = 2  # how far back a rule's `starts` may look
 _MAX_CACHED_BLOCKS = 8
 _SKIMMED_CHARS = 48  # held text is read again with each piece only while it is this short
 _mark = attrgetter("mark")
@@ -266,6 +266,6 @@ class PatternScan:
         return True
 
     def _keep(self, text: str, held: int) -> None:
-        self._text = text[-held - _CONTEXT_CHARS :]
+        self._text = text[-held - CONTEXT_CHARS :]
         self._offset += len(text) - len(self._text)
         self.held = held

@@ -227,6 +227,7 @@ class RedactPii(Guard):
         """Serves one request or reply: takes the action on a value of a kind, and gives what stands in for it."""
         key = None if self._key is None else self._key.value.encode("utf-8", "surrogateescape")
         logged: set[str] = set()
+        made: dict[tuple[str, str], str] = {}  # a log repeats its values, and an HMAC is dear
 
         def mask(name: str, value: str) -> str:
             if self._action == "mask":
@@ -236,7 +237,11 @@ class RedactPii(Guard):
             elif name not in logged:
                 logged.add(name)
                 self.findings.record(name.lower(), direction, would_be="masked")
-            return placeholder_for(key, name, value)
+            if (placeholder := made.get((name, value))) is None:
+                placeholder = placeholder_for(key, name, value)
+                if direction == "request":  # a stream must not grow with its length
+                    made[name, value] = placeholder
+            return placeholder
 
         return mask
 

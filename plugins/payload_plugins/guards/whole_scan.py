@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from payload_plugins.guards.decoding import EDGE
 from payload_plugins.guards.lazy_dfa import LazyDfa, State
 from payload_plugins.guards.pacing import Steps
-from payload_plugins.guards.patterns import Match, Patterns, PatternScan
+from payload_plugins.guards.patterns import CONTEXT_CHARS, Match, Patterns, PatternScan
 from payload_plugins.guards.sieve import narrowed, sieve_for
 
 if TYPE_CHECKING:
@@ -21,8 +21,10 @@ SIEVED_CHARS = 16384  # at a time
 LOOKAHEAD_CHARS = 256  # beyond those, so that few starts are named only because the sieve could not see the rest
 _MOST_TRIED_CHARS = 16384  # from one start
 _TRIES_PER_TURN = 64
+_MOST_KEPT_TRIES = 4096
 # The allowance for tries, in characters read. The sieve reads many times as fast, and starting a try has a price.
 _SPARE_CHARS, _CHARS_PER_TRY, _SIEVE_SPEED = 1024, 24, 16
+_Outcome = tuple[str, int, int]  # of a try: the rule's name, the match's length or 0, and how many characters were read
 
 
 class _Key(NamedTuple):
@@ -62,6 +64,7 @@ class Tries(LazyDfa):
         if len(text) < MIN_SIEVED_CHARS or (sieve := self._sieve) is None:
             return None
         matches: list[Match] = []
+        tried: dict[str, _Outcome] = {}  # by all that the try looked at, since a log repeats its values
         index = spent = tries = 0
         while index < len(text):
             first = index
@@ -73,15 +76,18 @@ class Tries(LazyDfa):
                 low, high = found.span()
                 if (start := first + low) >= stop:
                     break
-                match, read = self._try(text, start, known)
+                around = text[start - CONTEXT_CHARS : first + high - 1] if start >= CONTEXT_CHARS else ""
+                if (outcome := tried.get(around)) is None:
+                    outcome = self._try(text, start, known)
+                    if outcome[2] + CONTEXT_CHARS < len(around) and len(tried) < _MOST_KEPT_TRIES:
+                        tried[around] = outcome
+                name, length, read = outcome
                 spent += _CHARS_PER_TRY + read + (high - low) // _SIEVE_SPEED
                 if read == _MOST_TRIED_CHARS or spent > _SPARE_CHARS + 2 * start:
                     return None
-                if match is None:
-                    index = start + 1
-                else:
-                    matches.append(match)
-                    index = match.end
+                index = start + (length or 1)
+                if length:
+                    matches.append(Match(start, index, name, text[start:index]))
                 tries += 1
                 if not tries % _TRIES_PER_TURN:
                     yield
@@ -89,11 +95,11 @@ class Tries(LazyDfa):
             yield
         return matches
 
-    def _try(self, text: str, start: int, known: Container[str]) -> tuple[Match | None, int]:
-        """The match that starts here, and how many characters were read."""
-        state, ends = self._before_text[text[start - 1 : start]], dict[int, list[int]]()
+    def _try(self, text: str, start: int, known: Container[str]) -> _Outcome:
+        state, size = self._before_text[text[start - 1 : start]], len(text)
+        ends: dict[int, list[int]] = {}
         for end in range(start, start + _MOST_TRIED_CHARS + 1):
-            state = state[text[end : end + 1]]
+            state = state[text[end] if end < size else ""]
             if state.mark:
                 positions, _, ended = state.key
                 for number in ended:
@@ -107,7 +113,7 @@ class Tries(LazyDfa):
                 within = ends[number] if end - start <= rule.longest else _up_to(ends[number], start + rule.longest)
                 if (found := rule.longest_valid(text, start, within, known)) > best:
                     best, name = found, rule.name
-        return Match(start, best, name, text[start:best]) if best > start else None, end - start
+        return name, best - start, end - start
 
 
 def _up_to(ends: list[int], limit: int) -> list[int]:
