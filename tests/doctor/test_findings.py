@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from payload_processor.server.envoy.clusters import EXTENSIONS
+from payload_processor.server.envoy.clusters import EXTENSIONS, backend_cluster, socket_address
 from tests.doctor.envoy import GROUPS, GUARD, KEYS, RBAC, ROUTING, Envoy
 from tests.support import ROOT
 
@@ -18,6 +18,28 @@ SECRET_HEADER = {"type": "set-headers", "parameters": {"request": {"set": {"auth
 
 def on_route(**fields):
     return {"typed_per_filter_config": {"envoy.filters.http.ext_proc": {"@type": PER_ROUTE, **fields}}}
+
+
+def switched(**fields):
+    wrapper = {"@type": "type.googleapis.com/envoy.config.route.v3.FilterConfig", **fields}
+    return {"typed_per_filter_config": {"envoy.filters.http.ext_proc": wrapper}}
+
+
+def with_matcher(http_filter):
+    wrapper = {"@type": EXTENSIONS + "common.matching.v3.ExtensionWithMatcher", "extension_config": dict(http_filter)}
+    return http_filter | {"typed_config": wrapper}
+
+
+def share_last_route(envoy, **fields):
+    shares = [{"name": "upstream", "weight": 9}, {"name": "upstream", "weight": 1, **fields}]
+    envoy.routes[-1]["route"] = {"weighted_clusters": {"clusters": shares}, "timeout": "0s"}
+
+
+def add_tunnel(envoy, port):
+    """To a cluster of another name than that of the upstream, whose port is 8000."""
+    envoy.config["static_resources"]["clusters"].append(backend_cluster("raw", f"http://127.0.0.1:{port}", ""))
+    tunnel = {"@type": EXTENSIONS + "filters.network.tcp_proxy.v3.TcpProxy", "cluster": "raw"}
+    envoy.listeners.append({"filter_chains": [{"filters": [{"typed_config": tunnel}]}]})
 
 
 def users_route(**match):
@@ -111,6 +133,31 @@ FAULTS = [
     ("http_filters", KEYS, add_listener_without_the_filter),
     ("typed_per_filter_config", KEYS, lambda e: e.routes[-1].update(on_route(disabled=True))),
     ("typed_per_filter_config", ROUTING, lambda e: e.host.update(on_route(disabled=True))),
+    ("typed_per_filter_config", ROUTING, lambda e: e.routes[-1].update(switched(disabled=True))),
+    (
+        "typed_per_filter_config",
+        ROUTING,
+        lambda e: (e.host.update(on_route(disabled=True)), e.routes[-1].update(switched(config={}))),
+    ),
+    ("typed_per_filter_config", KEYS, lambda e: share_last_route(e, **on_route(disabled=True))),
+    ("failure_mode_allow", KEYS, lambda e: share_last_route(e, **on_route(overrides={"failure_mode_allow": True}))),
+    (
+        "failure_mode_allow",
+        KEYS,
+        lambda e: (
+            e.host.update(on_route(overrides={"failure_mode_allow": True})),
+            [route.update(on_route(overrides={"grpc_initial_metadata": []})) for route in e.routes],
+        ),
+    ),
+    (
+        "metadata_options.receiving_namespaces",
+        KEYS,
+        lambda e: e.host.update(on_route(overrides={"metadata_options": {"receiving_namespaces": {}}})),
+    ),
+    ("upgrade_configs", KEYS, lambda e: e.manager.update(upgrade_configs=[{"filters": e.filters[-1:]}])),
+    ("xds_matcher", KEYS, lambda e: e.filters[-2].update(with_matcher(e.filters[-2]))),
+    ("http_filters", KEYS, lambda e: e.filters.insert(-1, with_matcher(RBAC))),
+    ("tcp_proxy", KEYS, lambda e: add_tunnel(e, 8000)),
     # Ways in which a key reaches another server.
     ("routes", KEYS, lambda e: e.routes.insert(0, users_route(path="/v1/chat/completions"))),
     ("routes", KEYS, lambda e: e.routes.insert(0, users_route(prefix="/", headers=[{"name": "x-canary"}]))),
@@ -132,6 +179,8 @@ FAULTS = [
     ("request_mirror_policies", KEYS, lambda e: e.host.update(request_mirror_policies=[{"cluster": "upstream"}])),
     ("transport_socket", KEYS, lambda e: e.clusters["backend.paid"].pop("transport_socket")),
     ("validation_context", KEYS, lambda e: tls_of(e).pop("validation_context")),
+    ("validation_context", KEYS, lambda e: tls_of(e).update(validation_context={})),
+    ("validation_context", KEYS, lambda e: tls_of(e)["validation_context"].update(trust_chain_verification=1)),
     ("host_rewrite_literal", KEYS, lambda e: e.routes[0]["route"].pop("host_rewrite_literal")),
     ("direct_response", GROUPS, lambda e: e.manager.pop("local_reply_config")),
     # What cannot be checked does not pass.
@@ -140,6 +189,11 @@ FAULTS = [
     ("cds_config", KEYS, lambda e: e.config.update(dynamic_resources={"cds_config": {"ads": {}}})),
 ]
 HARMLESS = [
+    (KEYS, lambda e: add_tunnel(e, 5432)),
+    (KEYS, lambda e: e.manager.update(upgrade_configs=[{"upgrade_type": "websocket"}])),
+    (KEYS, lambda e: (e.filters[-2].update(disabled=True), e.host.update(switched(config={})))),
+    (KEYS, lambda e: share_last_route(e, **on_route(overrides={}))),
+    (KEYS, lambda e: tls_of(e).update(validation_context={"verify_certificate_spki": ["pinned"]})),
     (ROUTING, lambda e: e.filter.pop("allow_mode_override")),
     (ROUTING, lambda e: e.filters.insert(-1, RBAC)),
     (ROUTING, lambda e: e.routes.pop(0)),
@@ -155,6 +209,13 @@ HARMLESS = [
     (KEYS, lambda e: e.routes.insert(0, {"match": {"path": "/healthz"}, "direct_response": {"status": 200}})),
 ]
 WARNINGS = [
+    ("match_typed_subject_alt_names", lambda e: tls_of(e)["validation_context"].pop("match_typed_subject_alt_names")),
+    (
+        "transport_socket",
+        lambda e: e.processor["load_assignment"]["endpoints"][0].update(
+            lb_endpoints=[{"endpoint": {"address": socket_address("127.0.0.1", 9004)}}]
+        ),
+    ),
     ("stream_idle_timeout", lambda e: e.manager.pop("stream_idle_timeout")),
     ("response_body_mode", lambda e: e.modes.update(response_body_mode="BUFFERED")),
     ("timeout", lambda e: e.routes.insert(3, {"match": {"prefix": "/docs"}, "route": {"cluster": "upstream"}})),
@@ -208,6 +269,11 @@ def test_every_setting_in_the_docs_is_broken_here():
 )
 def test_the_processors_flags_and_envoys_version_count(doctor, flags, faults):
     assert doctor(KEYS, Envoy(KEYS).config, *flags).faults == faults
+
+
+def test_a_worker_whose_socket_is_not_listed_is_a_warning(doctor):
+    verdict = doctor(KEYS, Envoy(KEYS).config, "--envoy-version=1.40", "--unix-socket=/run/s", "--workers=2")
+    assert (verdict.status, verdict.settings("warning")) == (0, {"lb_endpoints"})
 
 
 def test_an_endpoint_picker_is_not_taken_for_the_processor(doctor):

@@ -15,7 +15,10 @@ from payload_processor.server.envoy.clusters import is_ip, with_scheme
 _DEFAULT_SLOTS = 1024
 _DEFAULT_FRAMES = {"max_outbound_control_frames": 1000, "max_outbound_frames": 10_000}
 _SAFE_STREAMS = 500
-_VALIDATIONS = ("validation_context", "combined_validation_context", "validation_context_sds_secret_config")
+# Fields of Envoy's CertificateValidationContext.
+_PINS = ("verify_certificate_spki", "verify_certificate_hash", "custom_validator_config")
+_AUTHORITIES = ("trusted_ca", "system_root_certs", "ca_certificate_provider_instance")
+_NAMES = ("match_typed_subject_alt_names", "match_subject_alt_names")
 _MESH_NAME = "outbound_."  # how the server names of Istio's own mutual TLS begin
 _SETTINGS = "the EnvoyExtensionPolicy's backendSettings."
 
@@ -34,9 +37,8 @@ def check_processor_cluster(proxy: Proxy, config: Node, where: str, needs: Needs
         return
     found = partial(Finding, _where(cluster))
     yield from check_breakers(cluster, _SETTINGS + "circuitBreaker")
-    options = cluster["typed_extension_protocol_options"][
-        "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
-    ].fields
+    yield from _check_connection(proxy, cluster, needs)
+    options = _http_options(cluster)
     chosen = options["explicit_http_config"] or options["auto_config"] or options["use_downstream_protocol_config"]
     http2 = (chosen or cluster)["http2_protocol_options"]
     if not http2 and not options["auto_config"]:
@@ -53,10 +55,28 @@ def check_processor_cluster(proxy: Proxy, config: Node, where: str, needs: Needs
                     f"In http2_protocol_options, set it to 1000000 or max_concurrent_streams to {_SAFE_STREAMS}.",
                     _SETTINGS + "http2.maxConcurrentStreams",
                 )
-    # Istio lists TLS as one choice among several, whether or not it will use it.
-    if needs.tls is not None and not cluster["transport_socket_matches"] and needs.tls != bool(_tls_contexts(cluster)):
+
+
+def _http_options(cluster: Node) -> Node:
+    return cluster["typed_extension_protocol_options"]["envoy.extensions.upstreams.http.v3.HttpProtocolOptions"].fields
+
+
+def _check_connection(proxy: Proxy, cluster: Node, needs: Needs) -> Iterator[Finding]:
+    found = partial(Finding, _where(cluster))
+    sockets = {address["pipe"]["path"].text for address in proxy.addresses(cluster) if address["pipe"]}
+    if 0 < len(sockets) < (workers := len(needs.settings.worker_sockets)):
+        problem = f"Each of the {workers} workers has its own socket, and the cluster lists {len(sockets)}."
+        yield found("lb_endpoints", problem, "List every socket, or the other workers stay idle.", is_fault=False)
+    if cluster["transport_socket_matches"]:  # Istio lists TLS as one choice among several, whether or not it uses it
+        return
+    has_tls = bool(_tls_contexts(cluster))
+    if needs.tls is not None and needs.tls != has_tls:
         problem = f"The processor serves {'' if needs.tls else 'no '}TLS, and the cluster does not agree."
         yield found("transport_socket", problem, "Change the cluster, or --secure-serving.")
+    elif needs.tls is None and not (has_tls or sockets):
+        problem = "The cluster has no TLS, but `serve` takes only TLS unless a flag says otherwise."
+        fix = "Add an UpstreamTlsContext, or give both `serve` and the doctor --secure-serving=false."
+        yield found("transport_socket", problem, fix, is_fault=False)
 
 
 def check_breakers(cluster: Node, on_envoy_gateway: str, *, is_fault: bool = True) -> Iterator[Finding]:
@@ -95,10 +115,37 @@ def check_backend_tls(cluster: Node, backend: Upstream) -> Iterator[Finding]:
     if not contexts:
         problem = f"The URL of the backend {name} is https, but its key would be sent without TLS."
         yield Finding(_where(cluster), "transport_socket", problem, "Add an UpstreamTlsContext.", "the Backend's tls")
-    elif not all(any(context["common_tls_context"][way] for way in _VALIDATIONS) for context in contexts):
+    elif not all(map(_checks_issuer, contexts)):
         problem = f"The certificate of the backend {name} is not checked, so an impostor would get its key."
-        fix = "Add one with trusted_ca, and the backend's host in match_typed_subject_alt_names."
+        fix = "Give it trusted_ca and the backend's host in match_typed_subject_alt_names, and no ACCEPT_UNTRUSTED."
         yield Finding(_where(cluster), "validation_context", problem, fix, "the Backend's tls")
+    elif not all(_checks_name(cluster, context) for context in contexts):
+        problem = f"Any host's certificate from a trusted authority passes for that of the backend {name}."
+        fix = "List the backend's host there, unless the authority signs for no other."
+        yield Finding(_where(cluster), "match_typed_subject_alt_names", problem, fix, is_fault=False)
+
+
+def _validation(context: Node) -> Node:
+    common = context["common_tls_context"]
+    return common["validation_context"] or common["combined_validation_context"]["default_validation_context"]
+
+
+def _checks_issuer(context: Node) -> bool:
+    common, rules = context["common_tls_context"], _validation(context)
+    if rules["trust_chain_verification"].enum(("VERIFY_TRUST_CHAIN", "ACCEPT_UNTRUSTED")) == "ACCEPT_UNTRUSTED":
+        return False
+    secret = (common["combined_validation_context"] or common)["validation_context_sds_secret_config"]
+    return bool(secret) or any(rules[way] and rules[way].value != [] for way in (*_AUTHORITIES, *_PINS))
+
+
+def _checks_name(cluster: Node, context: Node) -> bool:
+    protocol = _http_options(cluster)["upstream_http_protocol_options"] or cluster["upstream_http_protocol_options"]
+    return (
+        any(_validation(context)[way].value for way in (*_NAMES, *_PINS))
+        or bool(context["common_tls_context"]["validation_context_sds_secret_config"])  # the secret may list names
+        or context["auto_sni_san_validation"].is_true
+        or protocol["auto_san_validation"].is_true
+    )
 
 
 def _tls_contexts(cluster: Node) -> list[Node]:

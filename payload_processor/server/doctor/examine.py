@@ -74,6 +74,16 @@ def _check_version(version: Version | None, needs: Needs) -> Iterator[Finding]:
         yield Finding("", setting, problem, f"Drop --early-end. {upgrade.replace('Use', 'Or use')}")
 
 
+def _check_skipping(listener: Listener, ours: HttpFilter) -> Iterator[Finding]:
+    if ours.has_matcher:
+        problem = "A matcher decides when the processor's filter runs, and the doctor cannot follow it."
+        yield Finding(listener.where, "xds_matcher", problem, "Take the filter out of its ExtensionWithMatcher.")
+    for upgrade in listener.manager["upgrade_configs"]:
+        if (names := [one["name"].text for one in upgrade["filters"]]) and ours.name not in names:
+            problem = "Upgrades have filters of their own, so a request with an upgrade header skips the processor."
+            yield Finding(listener.where, "upgrade_configs", problem, "Remove its `filters`.")
+
+
 class _Examination:
     """Of one Envoy."""
 
@@ -89,17 +99,25 @@ class _Examination:
             for cluster in route.clusters
             if cluster in proxy.clusters
         }
+        self._served_destinations = proxy.destinations(self._served_clusters)
 
     def findings(self) -> Iterator[Finding]:
         for where in self._proxy.rejected:
             problem = "Envoy refused this listener's last update, and runs an older one or none."
             yield Finding(where, "error_state", problem, "Read the reason in the dump, and correct the update.")
+        for where, clusters in self._proxy.tunnels:
+            if self._reaches_served_backend(clusters):
+                problem = "This listener passes connections to the same backend without the processor."
+                yield Finding(where, "tcp_proxy", problem, "Remove the listener, or keep clients from its port.")
         for listener in self._proxy.listeners:
             for ours in self._ours(listener):
                 yield from self._check_filter(listener, ours)
             yield from self._check_bypasses(listener)
             if self._ours(listener):
                 yield from self._check_routes(listener)
+
+    def _reaches_served_backend(self, clusters: list[str]) -> bool:
+        return not self._served_destinations.isdisjoint(self._proxy.destinations(clusters))
 
     def _ours(self, listener: Listener) -> list[HttpFilter]:
         """Two filters may share a name, as when an endpoint picker's has the default one too."""
@@ -111,6 +129,7 @@ class _Examination:
 
     def _check_filter(self, listener: Listener, ours: HttpFilter) -> Iterator[Finding]:
         yield from check_order(listener, ours, self._needs)
+        yield from _check_skipping(listener, ours)
         configs = {f"{listener.where}, filter {json.dumps(ours.name)}": ours.config}
         for route in listener.routes:
             if (config := route.filter_config(ours)) and config.value != ours.config.value:
@@ -133,7 +152,7 @@ class _Examination:
                     "a matter of attaching EnvoyExtensionPolicies to the Gateway, since one on a route replaces ours",
                     is_shared or may_serve_models(route),
                 )
-            elif is_shared:
+            elif self._reaches_served_backend(route.clusters):
                 problem = "This listener reaches the same backend without the processor."
                 yield Finding(route.where, "http_filters", problem, "Add the processor's filter, or remove the route.")
 

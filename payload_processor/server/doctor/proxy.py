@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class HttpFilter:
     kind: str  # as in envoy.extensions.filters.http.KIND
     config: Node
     disabled: bool
+    has_matcher: bool  # which may skip it for some requests
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Route:
     node: Node
     host: Node
     table: Node
+    share: Node = field(default_factory=Node)  # one of its weighted clusters, if this stands for that one alone
 
     @property
     def action(self) -> Node:
@@ -40,25 +42,43 @@ class Route:
     @property
     def clusters(self) -> list[str]:
         """Those that it names. It may also choose one for each request."""
+        if self.share:
+            return [self.share["name"].text]
         names = [self.action["cluster"], *(one["name"] for one in self.action["weighted_clusters"]["clusters"])]
         return [name.text for name in names if name]
+
+    @property
+    def parts(self) -> list["Route"]:
+        """The route, or one for each of its weighted clusters if they configure filters."""
+        shares = list(self.action["weighted_clusters"]["clusters"])
+        if not any(share["typed_per_filter_config"] for share in shares):
+            return [self]
+        return [
+            replace(self, where=f"{self.where}, {named('cluster', share, n)}", share=share)
+            for n, share in enumerate(shares)
+        ]
 
     def inherited(self, name: str) -> Node:
         """The most specific of a field that routes, virtual hosts and route tables all have."""
         return self.action[name] or self.node[name] or self.host[name] or self.table[name]
 
     def filter_config(self, http_filter: HttpFilter) -> Node | None:
-        """A filter's config on this route, or None if the filter is off here."""
-        levels = (level["typed_per_filter_config"][http_filter.name] for level in (self.node, self.host, self.table))
-        own = next(filter(None, levels), None)
-        if own is None:
-            return None if http_filter.disabled else http_filter.config
-        if own.kind.endswith(".FilterConfig") and not own.fields["disabled"].is_true:
-            own = own.fields["config"]
-        if own.fields["disabled"].is_true:
-            return None
-        overrides = own.fields["overrides"]
-        return http_filter.config.overlaid(overrides, "processing_mode", "failure_mode_allow", "grpc_service")
+        """A filter's config on this route, or None if the filter is off here.
+
+        The overrides of all levels add up, as in Filter::mergePerRouteConfig in Envoy's ext_proc.cc.
+        """
+        config, is_left_out, is_disabled = http_filter.config, http_filter.disabled, False
+        for level in (self.table, self.host, self.node, self.share):
+            if not (own := level["typed_per_filter_config"][http_filter.name]):
+                continue
+            is_wrapped = own.kind.endswith(".FilterConfig")
+            is_left_out = is_wrapped and own.fields["disabled"].is_true
+            if (settings := (own.fields["config"] if is_wrapped else own).fields).value:
+                is_disabled, overrides = settings["disabled"].is_true, settings["overrides"]
+                config = config.overlaid(overrides, "processing_mode", "failure_mode_allow", "grpc_service")
+                if overrides["metadata_options"]["receiving_namespaces"]:
+                    config = config.overlaid(overrides, "metadata_options")
+        return None if is_left_out or is_disabled else config
 
 
 @dataclass(frozen=True)
@@ -80,7 +100,7 @@ class Listener:
 
     @property
     def routes(self) -> list[Route]:
-        return [route for host in self.hosts or () for route in host.routes]
+        return [part for host in self.hosts or () for route in host.routes for part in route.parts]
 
 
 @dataclass
@@ -91,6 +111,7 @@ class Proxy:
     version: Version | None = None
     clusters: dict[str, Node] = field(default_factory=dict)
     listeners: list[Listener] = field(default_factory=list)
+    tunnels: list[tuple[str, list[str]]] = field(default_factory=list)  # where each TCP proxy is, and its clusters
     unseen: list[str] = field(default_factory=list)  # settings that leave resources to a server
     rejected: list[str] = field(default_factory=list)  # listeners whose last update Envoy refused
     _tables: dict[str, Node] = field(default_factory=dict)
@@ -101,6 +122,12 @@ class Proxy:
         service = cluster["eds_cluster_config"]["service_name"] or cluster["name"]
         assignment = cluster["load_assignment"] or self._endpoints.get(service.text, Node())
         return [one["endpoint"]["address"] for group in assignment["endpoints"] for one in group["lb_endpoints"]]
+
+    def destinations(self, clusters: Iterable[str]) -> set[object]:
+        """The names and the addresses of those clusters that exist. Two with one address reach the same server."""
+        known = [name for name in clusters if name in self.clusters]
+        places = (address["socket_address"] for name in known for address in self.addresses(self.clusters[name]))
+        return {*known, *((place["address"].text.lower(), place["port_value"].number()) for place in places if place)}
 
     def read_bootstrap(self, bootstrap: Node) -> None:
         static, dynamic = bootstrap["static_resources"], bootstrap["dynamic_resources"]
@@ -144,12 +171,18 @@ class Proxy:
                         manager = config.fields
                         filters = [self._http_filter(one) for one in manager["http_filters"]]
                         self.listeners.append(Listener(where, listener, manager, filters, self._hosts(manager, where)))
+                    elif config.kind.endswith(".TcpProxy"):
+                        shares = config.fields["weighted_clusters"]["clusters"]
+                        names = (config.fields["cluster"], *(share["name"] for share in shares))
+                        self.tunnels.append((where, [name.text for name in names]))
 
     def _http_filter(self, node: Node) -> HttpFilter:
         name = node["name"].text
         config = node["typed_config"] or self._discovered_filters.get(name, Node())["typed_config"]
+        if has_matcher := config.kind.endswith(".ExtensionWithMatcher"):
+            config = config.fields["extension_config"]["typed_config"]
         kind = (config.kind or name).rpartition("filters.http.")[2].replace("/", ".").partition(".")[0]
-        return HttpFilter(name, kind, config.fields, node["disabled"].is_true)
+        return HttpFilter(name, kind, config.fields, node["disabled"].is_true, has_matcher)
 
     def _hosts(self, manager: Node, listener: str) -> list[VirtualHost] | None:
         table, rds = manager["route_config"], manager["rds"]
