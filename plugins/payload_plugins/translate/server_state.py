@@ -12,7 +12,12 @@ from payload_plugins.translate.signatures import backend_state, tagged
 from payload_processor import dump_json, load_json
 from payload_processor.streaming import Limits, StateBudget
 
-STATE_FIELDS = frozenset({"reasoning_details", "thinking_blocks", "extra_content"})  # OpenRouter, LiteLLM, Google
+# A message's fields that go back as they came: Google's, GitHub Copilot's (anomalyco/opencode#8900), and Volcengine
+# Ark's (volcengine.com/docs/82379/1494384).
+WHOLE_FIELDS = ("extra_content", "reasoning_opaque", "encrypted_content")
+# Beside those, OpenRouter's and LiteLLM's lists, and Copilot's name for the reasoning.
+STATE_FIELDS = frozenset({*WHOLE_FIELDS, "reasoning_details", "thinking_blocks", "reasoning_text"})
+CALL_FIELDS = ("extra_content", "provider_specific_fields")
 _BLOCK_TYPES = ("thinking", "redacted_thinking")
 _TEXT_FIELDS = ("text", "summary")
 _OPAQUE_FIELDS = ("type", "id", "format", "index", "data", "signature")
@@ -31,9 +36,24 @@ def unpacked(signature: str) -> Json:
     return state if isinstance(state, dict) else {}
 
 
-def extra_content(signature: str) -> Json:
-    state = unpacked(signature) if signature else {}
-    return {"extra_content": state["extra_content"]} if "extra_content" in state else {}
+def state_of_call(call: Json) -> Json:
+    """Of its own fields, LiteLLM reads back only the signature (its `_get_thought_signature_from_tool`)."""
+    state = {"extra_content": call["extra_content"]} if call.get("extra_content") else {}
+    for holder in (call.get("function"), call):
+        if type(holder) is dict and "provider_specific_fields" in holder:
+            match holder["provider_specific_fields"]:
+                case {"thought_signature": str(signature)} if signature:
+                    state["provider_specific_fields"] = {"thought_signature": signature}
+    return state
+
+
+def call_fields(signature: str) -> Json:
+    """What a call needs beside its standard fields."""
+    return _only(unpacked(signature), CALL_FIELDS) if signature else {}
+
+
+def _only(state: Json, names: tuple[str, ...]) -> Json:
+    return {name: state[name] for name in names if state.get(name)}
 
 
 def message_fields(signatures: list[str], reasoning: str) -> Json:
@@ -41,9 +61,12 @@ def message_fields(signatures: list[str], reasoning: str) -> Json:
     fields: Json = {}
     entries: list[Any] = []
     for signature in signatures:
-        fields |= extra_content(signature)
-        details = unpacked(signature).get("reasoning_details")
+        state = unpacked(signature)
+        fields |= _only(state, WHOLE_FIELDS)
+        details = state.get("reasoning_details")
         entries += details if isinstance(details, list) else ()
+    if reasoning and "reasoning_opaque" in fields:
+        fields["reasoning_text"] = reasoning
     for entry in entries:
         if not (isinstance(entry, dict) and (detail := _detail(entry, reasoning))):
             continue
@@ -91,11 +114,11 @@ class StateCollector:
     def __init__(self, limits: Limits) -> None:
         self._budget = StateBudget(limits)
         self._entries: list[Json] = []
-        self._extra_content: Any = None
+        self._whole: Json = {}
         self._length = 0  # of all entries' texts so far
 
-    def add(self, details: list[Json], extra_content: Any) -> None:
-        self._extra_content = extra_content or self._extra_content
+    def add(self, details: list[Json], delta: Json) -> None:
+        self._whole |= _only(delta, WHOLE_FIELDS)
         for detail in details:
             entry = self._entry_for(detail)
             given = {name: detail[name] for name in _OPAQUE_FIELDS if detail.get(name) not in (None, "")}
@@ -117,8 +140,7 @@ class StateCollector:
 
     def take(self) -> Json:
         """What has come since the last call, if any of it is opaque."""
-        state: Json = {"extra_content": self._extra_content} if self._extra_content else {}
-        self._extra_content = None
+        state, self._whole = self._whole, {}
         if any("data" in entry or "signature" in entry for entry in self._entries):
             state["reasoning_details"], self._entries = self._entries, []
         return state

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from typing import Annotated, Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from payload_plugins.translate.models.stand_ins import stand_in
 from payload_processor import Parameters
@@ -27,7 +27,7 @@ def _has_stand_ins(pattern: str) -> str:
 
 
 _Pattern = Annotated[str, AfterValidator(_has_stand_ins)]
-_Version = Annotated[str, BeforeValidator(str), Field(pattern=r"^\d{1,2}(\.\d{1,2})?$")]
+_Version = Annotated[str, Field(pattern=r"^\d{1,2}(\.\d{1,2})?$")]
 
 
 class ModelRules(Parameters):

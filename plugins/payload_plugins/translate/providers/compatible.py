@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from payload_plugins.translate.citing import web_citation
-from payload_plugins.translate.server_state import STATE_FIELDS, StateCollector, details_in, packed, text_in
+from payload_plugins.translate.server_state import STATE_FIELDS, StateCollector, details_in, packed, state_of_call, text_in
 from payload_processor.streaming import (
     ChatNormaliser,
     Frame,
@@ -85,8 +85,9 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
             self.count_item()
             self._states[index] = StateCollector(self.limits)
         collector, details = self._states[index], details_in(delta)
-        collector.add(details, delta.get("extra_content"))
-        self.reasoning(text_in(details) or delta.get("reasoning_content") or delta.get("reasoning"), 0, index)
+        collector.add(details, delta)
+        plain = delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text")
+        self.reasoning(text_in(details) or plain, 0, index)
         has_moved_on = delta.get("content") or delta.get("tool_calls") or choice.get("finish_reason")
         if (has_moved_on or "message" in choice) and (state := collector.take()):
             self._sealed_count += 1
@@ -94,7 +95,7 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
         return {**choice, "delta": {**delta, "reasoning_content": None, "reasoning": None}, "message": None}
 
     def on_call(self, call: dict[str, Any], index: int) -> None:
-        self._call_state = call.get("extra_content")
+        self._call_state = state_of_call(call)
         super().on_call(call, index)
 
     def tool_call(self, arguments: Any, part: int = 0, choice: int = 0, *, id: Any = None, name: Any = None) -> None:
@@ -107,7 +108,7 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
             arguments = "{}" if arguments == "null" else arguments  # for a tool without parameters
         if state := self._call_state:
             self._call_state = None
-            self.signature(packed(self.signer, {"extra_content": state}), known[0], choice, kind=ToolCallDelta)
+            self.signature(packed(self.signer, state), known[0], choice, kind=ToolCallDelta)
         # TGI calls every call "0". Without an id, the writer makes a unique one.
         super().tool_call(arguments, known[0], choice, id=None if str(id).isdigit() else id, name=name)
 

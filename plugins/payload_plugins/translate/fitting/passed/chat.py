@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from payload_plugins.translate.fitting.passed.outline import Outline, changed, is_plain_dialogue, without
 from payload_plugins.translate.neutral import Json, Message, Part, ToolCallPart, ToolResultPart
+from payload_plugins.translate.server_state import CALL_FIELDS, STATE_FIELDS
 from payload_plugins.translate.signatures import is_backend_signer
 
 _SETTINGS = (
@@ -17,7 +18,6 @@ _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "developer": "system",
     "assistant": "assistant",
 }
-_SERVER_STATE = ("reasoning", "reasoning_details", "extra_content")  # as compatible servers write it
 _STANDARD_FIELDS = frozenset({"role", "content", "tool_calls"})
 _STANDS_FOR_CONTENT = ("tool_calls", "function_call", "audio", "refusal")
 
@@ -62,8 +62,8 @@ class ChatOutline(Outline):
 
     def _call(self, call: Json) -> ToolCallPart:
         function = call.get("function") or call["custom"]
-        if "extra_content" in call and not self._is_compatible_server():
-            call = without(call, ("extra_content",))
+        if ("extra_content" in call or call.get("provider_specific_fields")) and not self._is_compatible_server():
+            call = without(call, CALL_FIELDS)
             self.request.drop("messages.call_signature")
         return self.read_call(call["id"], function["name"], function.get("arguments"), call)
 
@@ -75,7 +75,7 @@ class ChatOutline(Outline):
         if any(map(_is_ours, message.get("thinking_blocks") or ())):
             foreign.append("thinking_blocks")
         if not self._is_compatible_server():
-            foreign += [*_SERVER_STATE, "reasoning_content", "thinking_blocks"]
+            foreign += [*STATE_FIELDS, "reasoning", "reasoning_content"]
         elif not rules.unsigned_reasoning:
             foreign.append("reasoning_content")
         if any(message.get(name) for name in foreign):

@@ -18,7 +18,7 @@ from payload_plugins.translate.neutral import (
     ToolResultPart,
     untranslatable,
 )
-from payload_plugins.translate.server_state import extra_content, message_fields
+from payload_plugins.translate.server_state import call_fields, message_fields
 
 SAMPLING = ("temperature", "top_p", "stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias", "n", "user")
 _MAX_USER_CHARS = 64  # OpenAI's limit, for the providers of other packages, which the table does not know
@@ -99,6 +99,8 @@ class _MessageWriter:
             part.signature for part in message.parts if isinstance(part, ReasoningPart) and part.redacted
         ]:
             written |= message_fields(signatures, "".join(thoughts))
+            if "reasoning_text" in written:  # the server's own name for it
+                written.pop("reasoning_content", None)
         return written
 
     def _content(self, parts: Sequence[Part]) -> str | list[Json]:
@@ -123,7 +125,7 @@ class _MessageWriter:
 
 def _call(call: ToolCallPart) -> Json:
     function = {"name": call.name, "arguments": call.arguments}
-    return {"id": call.id, "type": "function", "function": function, **extra_content(call.signature)}
+    return {"id": call.id, "type": "function", "function": function, **call_fields(call.signature)}
 
 
 def _tool(tool: Tool, may_be_strict: bool) -> Json:
