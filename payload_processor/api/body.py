@@ -47,6 +47,7 @@ class Body(ABC):
         "_received",
         "_snapshot",
         "_withheld",
+        "has_lone_surrogates",
         "parsed",
         "was_lent",
     )
@@ -63,6 +64,7 @@ class Body(ABC):
         self._encoding: str = headers.get("content-encoding", "")
         self.parsed: dict[str, Any] | None = None  # the fields, if anyone has asked for them
         self.was_lent = False  # a plugin has had the fields themselves, and so may have edited them
+        self.has_lone_surrogates = False  # when a request was last parsed
         self._encode: Encoder | None = None
         self._snapshot = b"{}"
         self._edited = False

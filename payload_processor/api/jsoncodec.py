@@ -6,6 +6,7 @@ two equal keys. Each is detected cheaply and sent down the slow path.
 
 import json
 import math
+import re
 from collections import Counter
 from typing import Any, NoReturn
 
@@ -20,10 +21,15 @@ _ORJSON_DEPTH = 254  # the deepest that it writes; a test holds this
 _SMALL_BYTES = 4096
 # Converting digits to int takes quadratic time, and Python refuses more than 4,300.
 _MAX_INT_DIGITS = 4000
+_SURROGATE_ESCAPE = re.compile(rb"\\ud[89a-f]")
 
 
 class JsonError(ValueError):
     """Says what is wrong and where, without quoting any value."""
+
+
+class IllFormed(bytes):
+    """What `load_checked` returns as the dump of a value that has a lone surrogate."""
 
 
 class _Literal(float):
@@ -81,7 +87,8 @@ def load_checked(data: bytes, max_depth: int, unchecked: Any = None) -> tuple[An
     value = _load_exactly(data, strict=True, max_depth=max_depth)
     if _deeper_than(value, max_depth):
         raise _too_deep(max_depth)
-    return value, dump_json(value)
+    dumped = dump_json(value)
+    return value, IllFormed(dumped) if _SURROGATE_ESCAPE.search(dumped.replace(b"\\\\", b"")) else dumped
 
 
 def dump_json(value: Any) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any
 from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
 from payload_processor.api.dialect import Text
 from payload_processor.api.errors import Reject
-from payload_processor.api.jsoncodec import JsonError, dump_json, load_checked
+from payload_processor.api.jsoncodec import IllFormed, JsonError, dump_json, load_checked
 from payload_processor.api.message import HttpMessage
 
 # What `curl -d`, browsers and hand-written clients put on JSON.
@@ -38,6 +38,7 @@ class RequestBody(Body):
                 raise Reject(400, f"Invalid JSON in the request body: {error}.", code="invalid_json") from None
             return {}, b"{}", None  # an upload of JSON lines, say
         if isinstance(value, dict):
+            self.has_lone_surrogates = type(snapshot) is IllFormed
             keys = "".join(value)
             # Backends written in Go match keys in any case, and keep the last.
             mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.is_known
@@ -101,6 +102,12 @@ class InferenceRequest(HttpMessage):
     def stream(self) -> bool:
         """Whether the client asked for a streamed reply."""
         return (self._content.parsed or self._content.fields()).get("stream") in (True, "true")
+
+    @property
+    def has_lone_surrogates(self) -> bool:
+        """Whether the JSON came with half of a character, such as `\\ud83d`. Such a string cannot be encoded."""
+        content = self._content
+        return bool(content.parsed or content.fields()) and content.has_lone_surrogates
 
     @property
     def is_upgrade(self) -> bool:

@@ -34,6 +34,7 @@ from payload_processor.decoding.normaliser import Normaliser, token_count
 from payload_processor.dialects.chat.normaliser import ChatNormaliser, CompletionsNormaliser
 from payload_processor.dialects.common.carried import pack_call_id, signed_reasoning, unpack_call_id, unpack_reasoning
 from payload_processor.dialects.messages.normaliser import MessagesNormaliser
+from payload_processor.dialects.responses.custom_input import CustomInput
 from payload_processor.dialects.responses.normaliser import ResponsesNormaliser
 from payload_processor.dialects.responses.shapes import is_gateway_item_id
 from payload_processor.dialects.responses.writer import ResponsesWriter
@@ -44,6 +45,7 @@ __all__ = [
     "Citation",
     "Completed",
     "CompletionsNormaliser",
+    "CustomInput",
     "Delta",
     "Event",
     "EventDecoder",

@@ -15,7 +15,7 @@ _LABELS = frozenset(
 )
 _MEDIA = frozenset({"image_url", "video_url", "audio_url", "input_audio"})
 _OPAQUE = _MEDIA | frozenset(
-    {"file_data", "file_url", "partial_image_b64", "obfuscation", "fingerprint"}
+    {"file_data", "file_url", "partial_image_b64", "obfuscation", "fingerprint", "reasoning_opaque"}
     | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout"}
 )
 _NOT_TEXT = frozenset({int, float, bool, type(None)})

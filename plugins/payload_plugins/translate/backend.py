@@ -10,8 +10,16 @@ from payload_plugins.translate.counting import CountTranslation, estimated_answe
 from payload_plugins.translate.endpoints import COUNTED_API, PATHS, Api, may_climb
 from payload_plugins.translate.fitting import fit
 from payload_plugins.translate.fitting.passed import NOTHING, fit_passed
+from payload_plugins.translate.fitting.surrogates import LONE_SURROGATE, well_formed
 from payload_plugins.translate.formats import FORMATS
-from payload_plugins.translate.neutral import ChatRequest, CompletionsRequest, EmbeddingsRequest, Json, Request
+from payload_plugins.translate.neutral import (
+    ChatRequest,
+    CompletionsRequest,
+    EmbeddingsRequest,
+    Json,
+    Request,
+    untranslatable,
+)
 from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.reply import BackendTranslation
 from payload_plugins.translate.settings import ConfiguredSettings
@@ -74,6 +82,8 @@ class Backend:
         if model != asked and (api is not Api.OTHER or asked):
             body["model"] = model
         removed = self._settings.apply(api, body)
+        if request.has_lone_surrogates and api is not Api.OTHER and (whole := well_formed(body)) != body:
+            body, removed = whole, [*removed, LONE_SURROGATE]
         headers = request.headers.copy()
         client_key = self.remove_credentials(headers)
         neutral, raw, mended = None, None, NOTHING
@@ -139,6 +149,8 @@ class Backend:
 
     def _translate(self, request: Request) -> Call:
         if isinstance(request, ChatRequest):
+            if request.lacks:
+                raise untranslatable(request.lacks)
             return self.provider.chat(request)
         if isinstance(request, CompletionsRequest):
             return self.provider.completions(request)

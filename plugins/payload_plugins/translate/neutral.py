@@ -278,6 +278,8 @@ class ChatRequest(GenerationRequest):
     wants_long_output: bool = _always_handled(default=False, init=False)
     # The client switches reasoning off as a matter of course, also for models that cannot reason and would refuse that.
     disables_reasoning_routinely: bool = _always_handled(default=False, init=False)
+    # What was left out although a reply depends on it. The request's tokens can still be counted.
+    lacks: str = _always_handled(default="", init=False)
     # What the model accepts. The request has been fitted to these rules by the time that a provider sees it.
     rules: ModelRules = _always_handled(default_factory=lambda: _NO_RULES, init=False)
     client_names: dict[str, str] = _always_handled(default_factory=dict, init=False)  # of tools that were renamed

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.formats.chat.call_forms import CallForms, CallFormsRequest
 from payload_plugins.translate.formats.embeddings import write_embeddings
 from payload_plugins.translate.formats.responses.read import ResponsesRequest
 from payload_plugins.translate.neutral import EmbeddingsRequest, GenerationRequest, Request
@@ -165,7 +166,8 @@ class BackendTranslation:
         if isinstance(self._neutral, ResponsesRequest):
             return self._neutral.reply_writer(limits).write
         include_usage = self._include_usage or not self.wants_stream
-        return self._dialect.writer(include_usage=include_usage, limits=limits).write
+        write = self._dialect.writer(include_usage=include_usage, limits=limits).write
+        return CallForms(self._neutral, write, limits).write if type(self._neutral) is CallFormsRequest else write
 
     def _transcoder(self, request: GenerationRequest, framing: FrameDecoder | None, limits: Limits) -> _Transcoder:
         normaliser = self._provider.normaliser(request, self._backend_headers)

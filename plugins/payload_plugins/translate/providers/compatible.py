@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from payload_plugins.translate.citing import web_citation
-from payload_plugins.translate.server_state import STATE_FIELDS, StateCollector, details_in, packed, state_of_call, text_in
+from payload_plugins.translate.server_state import (
+    STATE_FIELDS,
+    StateCollector,
+    details_in,
+    packed,
+    state_of_call,
+    text_in,
+)
 from payload_processor.streaming import (
     ChatNormaliser,
     Frame,

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from payload_plugins.translate.formats.chat.call_forms import CallFormsRequest
 from payload_plugins.translate.formats.chat.read_messages import MessageReader
+from payload_plugins.translate.formats.custom_tools import custom_schema
 from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.neutral import (
     ChatRequest,
@@ -19,10 +21,13 @@ from payload_plugins.translate.neutral import (
 _NO_EFFECT = {"store": False, "service_tier": "auto", "modalities": ["text"], "metadata": {}}
 
 
+class _CustomTool(Tool):
+    """The client calls it with raw text."""
+
+
 def read_chat(body: Json) -> ChatRequest:
     fields, reader = Fields(body), MessageReader()
-    if "functions" in fields.rest or "function_call" in fields.rest:
-        raise untranslatable("the deprecated functions and function_call; send tools and tool_choice")
+    has_functions = ("functions" in fields.rest or "function_call" in fields.rest) and _functions_to_tools(fields)
     messages = reader.read_all(fields.items("messages"))
     if not messages:
         raise invalid("messages must be a list with at least one message.")
@@ -30,8 +35,9 @@ def read_chat(body: Json) -> ChatRequest:
         raise invalid("A request cannot have both messages and prompt.")
     spellings = {"output": "response_format", "reasoning": "thinking" if "thinking" in body else "reasoning_effort"}
     tools, tool_choice = _tools(fields, reader)
+    custom_tools = [tool.name for tool in tools if type(tool) is _CustomTool] if tools else ()
     alternatives = fields.integer("top_logprobs")
-    request = ChatRequest(
+    request = (CallFormsRequest if has_functions or custom_tools else ChatRequest)(
         messages=messages,
         tools=tools,
         tool_choice=tool_choice,
@@ -41,9 +47,33 @@ def read_chat(body: Json) -> ChatRequest:
         logprobs=(alternatives or 0) if fields.flag("logprobs") else None,
         **read_generation(fields, spellings),
     )
+    if type(request) is CallFormsRequest:
+        request.custom_tools, request.has_functions = frozenset(custom_tools), has_functions
+        if has_functions:
+            request.spellings |= {"tools": "functions", "tool_choice": "function_call"}
     for name in reader.unread:
         request.drop(name)
     return request
+
+
+def _functions_to_tools(fields: Fields) -> bool:
+    """Respells the deprecated fields. True if the client knows only those, and so expects a `function_call`."""
+    functions, tools = fields.children("functions"), fields.items("tools")
+    for function in functions:
+        function.rest["name"] = function.required_text("name")
+    fields.rest["tools"] = [*tools, *({"function": function.rest} for function in functions)]
+    if isinstance(fields.rest.get("function_call"), dict):
+        fields.rest.setdefault(
+            "tool_choice", {"function": {"name": fields.child("function_call").required_text("name")}}
+        )
+    elif mode := fields.text("function_call"):
+        if mode not in ("auto", "none"):
+            raise invalid("function_call must be auto, none or a function.")
+        fields.rest.setdefault("tool_choice", mode)
+    if tools or not functions:
+        return False
+    fields.rest["parallel_tool_calls"] = False
+    return True
 
 
 def read_generation(fields: Fields, spellings: dict[str, str]) -> dict[str, Any]:
@@ -82,17 +112,21 @@ def _tools(fields: Fields, reader: MessageReader) -> tuple[list[Tool], ToolChoic
     tools = [_tool(tool, reader) for tool in fields.children("tools")]
     if not isinstance(fields.rest.get("tool_choice"), dict):
         choice = _tool_mode(fields.text("tool_choice"))
-    elif (given := fields.child("tool_choice")).text("type") == "allowed_tools":
+    elif (given := fields.child("tool_choice")).rest.get("type") == "allowed_tools":
         allowed = given.child("allowed_tools")
-        names = {tool.child("function").required_text("name") for tool in allowed.children("tools")}
+        names = {_named(tool) for tool in allowed.children("tools")}
         tools, choice = [tool for tool in tools if tool.name in names], _tool_mode(allowed.text("mode"))
     else:
-        choice = ToolChoice("tool", given.child("function").required_text("name"))
+        choice = ToolChoice("tool", _named(given))
         if all(tool.name != choice.name for tool in tools):
             raise invalid(f'tool_choice names "{choice.name[:100]}", which is not among the tools.')
     if choice and choice.mode == "required" and not tools:
         raise invalid("tool_choice is required, but there are no tools.")
     return tools, choice if tools else None
+
+
+def _named(choice: Fields) -> str:
+    return choice.child("custom" if choice.text("type") == "custom" else "function").required_text("name")
 
 
 def _tool_mode(mode: str | None) -> ToolChoice | None:
@@ -104,13 +138,14 @@ def _tool_mode(mode: str | None) -> ToolChoice | None:
 
 
 def _tool(tool: Fields, reader: MessageReader) -> Tool:
-    if (kind := tool.text("type") or "function") != "function":
+    kind = tool.text("type") or "function"
+    if kind not in ("function", "custom"):
         raise untranslatable(f'tools of the type "{kind[:100]}"')
-    function = tool.child("function")
-    read = Tool(
+    function, is_custom = tool.child(kind), kind == "custom"
+    read = (_CustomTool if is_custom else Tool)(
         function.required_text("name"),
         function.text("description") or "",
-        function.json("parameters"),
+        custom_schema(function.child("format").child("grammar")) if is_custom else function.json("parameters"),
         bool(function.flag("strict")),
         cache=tool.json("cache_control") or function.json("cache_control"),
     )

@@ -4,6 +4,7 @@ import base64
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
 
+from payload_plugins.translate.formats.custom_tools import custom_arguments
 from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.neutral import (
     MediaPart,
@@ -29,6 +30,7 @@ class MessageReader:
 
     def __init__(self) -> None:
         self.unread: dict[str, None] = {}
+        self._function_calls = 0  # of the deprecated kind, which have no ids
 
     def read_all(self, items: list[Any]) -> list[Message]:
         messages: list[Message] = []
@@ -52,14 +54,14 @@ class MessageReader:
             message = Message("user", [*content], name)
         elif role == "assistant":
             message = Message("assistant", self._assistant_parts(fields, content), name)
-        elif role == "tool":
-            call_id, _ = unpack_call_id(fields.required_text("tool_call_id"))
+        elif role in ("tool", "function"):
+            call_id, _ = unpack_call_id(fields.required_text("tool_call_id") if role == "tool" else self._function_id())
             result = ToolResultPart(call_id, content, name=name or "")
             if content:
                 result.cache, content[-1].cache = content[-1].cache, None
             message = Message("user", [result])
         else:
-            raise invalid(f"{fields.path('role')} must be system, developer, user, assistant or tool.")
+            raise invalid(f"{fields.path('role')} must be system, developer, user, assistant, tool or function.")
         if (cache := fields.json("cache_control")) and message.parts:
             message.parts[-1].cache = cache
         self.note_rest(fields)
@@ -98,6 +100,9 @@ class MessageReader:
         fields.any("thinking_blocks")
         older, newer = fields.text("reasoning_content"), fields.text("reasoning")
         calls = [self._call(call) for call in fields.children("tool_calls")]
+        if isinstance(legacy := fields.rest.get("function_call"), dict) and legacy.get("name"):
+            self._function_calls += 1
+            calls.append(_function_call(self._function_id(), fields.child("function_call")))
         if (text := older or newer) and all(thought.redacted for thought in thoughts):
             thoughts.insert(0, ReasoningPart(text))
         if refusal := fields.text("refusal"):
@@ -105,16 +110,27 @@ class MessageReader:
         return [*thoughts, *content, *calls]
 
     def _call(self, fields: Fields) -> ToolCallPart:
-        if (kind := fields.text("type") or "function") != "function":
+        kind = fields.text("type") or "function"
+        if kind not in ("function", "custom"):
             raise untranslatable(f'tool calls of the type "{kind[:100]}"')
-        function = fields.child("function")
-        arguments = function.any("arguments") or "{}"
-        source = arguments if isinstance(arguments, str) else dump_json(arguments).decode()
+        called = fields.child(kind)
+        if kind == "custom":
+            called.rest["arguments"] = custom_arguments(called)
         call_id, signature = unpack_call_id(fields.required_text("id"))
-        call = ToolCallPart(call_id, function.required_text("name"), source, signature)
+        call = _function_call(call_id, called, signature)
         call.cache = fields.json("cache_control")
         self.note_rest(fields)
         return call
+
+    def _function_id(self) -> str:
+        """For the latest `function_call`, which a function's result answers. Nine characters suit Mistral too."""
+        return f"fn{self._function_calls:07}"
+
+
+def _function_call(id: str, function: Fields, signature: str = "") -> ToolCallPart:
+    arguments = function.any("arguments") or "{}"
+    source = arguments if isinstance(arguments, str) else dump_json(arguments).decode()
+    return ToolCallPart(id, function.required_text("name"), source, signature)
 
 
 def _image(fields: Fields) -> MediaPart:

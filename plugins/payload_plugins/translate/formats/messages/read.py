@@ -1,5 +1,6 @@
 """Anthropic's Messages request, read into the neutral form."""
 
+import re
 from typing import Literal
 
 from payload_plugins.translate.formats.fields import Fields
@@ -42,6 +43,7 @@ _ROLES: dict[str, Literal["system", "user", "assistant"]] = {
     "user": "user",
     "assistant": "assistant",
 }
+_TOOL_VERSION = re.compile(r"_\d{8}$")
 _ROLE_OF_BLOCK = {
     "thinking": "assistant",
     "redacted_thinking": "assistant",
@@ -61,6 +63,7 @@ class _Reader:
         self._objects: list[Fields] = []  # the nested ones, whose unread fields are reported
         self._has_text_documents = False
         self._found_tools: set[str] = set()  # by the client's own search
+        self._missing_tools: dict[str, str] = {}  # the types of Anthropic's own, by name
         self._left_out: dict[str, None] = {}
 
     def read(self, fields: Fields) -> ChatRequest:
@@ -73,9 +76,10 @@ class _Reader:
         if (cache := fields.json("cache_control")) and messages[-1].parts:  # stands for a marker on the last block
             messages[-1].parts[-1].cache = messages[-1].parts[-1].cache or cache
         tools = [
-            _tool(tool, self._found_tools) for tool in self._children(fields, "tools") if not self._is_tool_search(tool)
+            _tool(tool, self._found_tools) for tool in self._children(fields, "tools") if not self._is_anthropics(tool)
         ]
         choice, config = self._child(fields, "tool_choice"), self._child(fields, "output_config")
+        needed_tool = self._needed_tool(choice, tools) if self._missing_tools else ""
         spellings = {
             **_SPELLINGS,
             "reasoning": "thinking" if "thinking" in fields.rest else "output_config.effort",
@@ -98,17 +102,39 @@ class _Reader:
             stream=bool(fields.flag("stream")),
             spellings=spellings,
         )
+        request.lacks = needed_tool and f'Anthropic\'s own tools, such as "{needed_tool[:100]}"'
         request.wants_matched_stop = request.disables_reasoning_routinely = True
         request.extra = {name: value for name, value in fields.rest.items() if _NO_EFFECT.get(name) != value}
         for name in self._unread():
             request.drop(name)
         return request
 
-    def _is_tool_search(self, tool: Fields) -> bool:
-        """Every tool is offered at once, so Anthropic's own search for them is not needed."""
-        if is_search := str(tool.rest.get("type")).startswith("tool_search_tool"):
+    def _is_anthropics(self, tool: Fields) -> bool:
+        """Anthropic runs such a tool, or has taught Claude its schema. Either way it is left out."""
+        kind = tool.text("type") or "custom"
+        if kind == "custom":
+            return False
+        if kind.startswith("tool_search_tool"):  # every tool is offered at once, so nothing is missed
             self._leave_out(tool, "tools.tool_search")
-        return is_search
+        else:
+            self._missing_tools[tool.text("name") or kind] = kind
+            self._leave_out(tool, "tools." + _TOOL_VERSION.sub("", kind))
+        return True
+
+    def _needed_tool(self, choice: Fields, tools: list[Tool]) -> str:
+        """The type of a tool that was left out, if it is forced or the request has no other kind of tool.
+
+        Claude Code searches the web with a request of the second sort, and would take the reply for search results.
+        """
+        kind, name = choice.rest.get("type"), choice.rest.get("name")
+        if kind == "tool" and isinstance(name, str) and name in self._missing_tools:
+            needed = self._missing_tools[name]
+        elif tools or kind == "none":
+            return ""
+        else:
+            needed = next(iter(self._missing_tools.values()))
+        choice.rest.clear()
+        return needed
 
     def _leave_out(self, fields: Fields, name: str) -> None:
         fields.rest.clear()
@@ -226,8 +252,6 @@ def _media(kind: Literal["image", "document"], source: Fields) -> MediaPart:
 
 
 def _tool(fields: Fields, found: set[str]) -> Tool:
-    if (kind := fields.text("type") or "custom") != "custom":
-        raise untranslatable(f'Anthropic\'s own tools, such as "{kind[:100]}"')
     name, description = fields.required_text("name"), fields.text("description") or ""
     strict = bool(fields.flag("strict"))
     if name in found:  # the others are offered at once too, which is reported

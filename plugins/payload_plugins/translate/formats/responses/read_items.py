@@ -4,6 +4,7 @@ import mimetypes
 from typing import Literal
 
 from payload_plugins.translate.formats.chat.read_messages import media_at
+from payload_plugins.translate.formats.custom_tools import custom_arguments
 from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.formats.responses.read_tools import Toolbox
 from payload_plugins.translate.neutral import (
@@ -132,7 +133,7 @@ class ItemReader:
 
     def _call(self, item: Fields, kind: str) -> ToolCallPart:
         call_id, signature = unpack_call_id(item.required_text("call_id"))
-        arguments = {"input": item.text("input") or ""} if kind == "custom_tool_call" else item.any("arguments")
+        arguments = custom_arguments(item) if kind == "custom_tool_call" else item.any("arguments")
         source = arguments if isinstance(arguments, str) else dump_json(arguments or {}).decode()
         return ToolCallPart(call_id, self._toolbox.name_of(item, kind), source or "{}", signature)
 

@@ -1,10 +1,10 @@
 """The tools of a Responses request, as the plain functions that every backend takes."""
 
+from payload_plugins.translate.formats.custom_tools import custom_schema
 from payload_plugins.translate.formats.fields import Fields
-from payload_plugins.translate.neutral import Json, Tool, ToolChoice, invalid, untranslatable
+from payload_plugins.translate.neutral import Tool, ToolChoice, invalid, untranslatable
 
 _DEFAULT_NAMESPACE = "functions"  # where a tool without a namespace is
-_RAW_INPUT = "The tool's whole input as raw text, with no JSON or Markdown around it."
 _SEARCH_SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 _CALL_TYPES = {"function": "function_call", "custom": "custom_tool_call", "tool_search": "tool_search_call"}
 _Identity = tuple[str, str]  # namespace and name
@@ -103,7 +103,7 @@ class Toolbox:
             call["name"] = definition.required_text("name")
             name = self._name((namespace or _DEFAULT_NAMESPACE, call["name"]))
             self._first_named.setdefault(call["name"], name)
-            schema = _custom_schema(definition.child("format")) if kind == "custom" else definition.json("parameters")
+            schema = custom_schema(definition.child("format")) if kind == "custom" else definition.json("parameters")
             tool = Tool(name, description, schema, bool(definition.flag("strict")))
         tool.cache = definition.json("cache_control")
         definition.any("defer_loading")  # every tool is offered at once
@@ -130,15 +130,3 @@ class Toolbox:
             self._names[identity] = unique
             self._taken_names.add(unique)
         return self._names[identity]
-
-
-def _custom_schema(format: Fields) -> Json:
-    """No other API can enforce a grammar, so the model is shown it."""
-    description = _RAW_INPUT
-    if grammar := format.text("definition"):
-        description += f" It must match this {format.text('syntax') or 'lark'} grammar:\n{grammar}"
-    return {
-        "type": "object",
-        "properties": {"input": {"type": "string", "description": description}},
-        "required": ["input"],
-    }
