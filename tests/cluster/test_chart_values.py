@@ -196,6 +196,7 @@ def test_the_sidecars_envoy_takes_the_providers_values(tmp_path):
         (None, "INSERT_FIRST"),
         ([OPENAI], "INSERT_BEFORE"),
         ([BUDGET], "INSERT_BEFORE"),
+        ([{"type": "response-cache"}], "INSERT_BEFORE"),
         ([SECRET_HEADER], "INSERT_BEFORE"),
     ],
 )
@@ -307,3 +308,9 @@ def test_a_mistake_is_refused_with_its_cause(given, cause):
     said = refusal(given)
     assert cause in said
     assert "hunter2" not in said
+
+
+def test_on_envoy_gateway_a_cache_follows_authorization():
+    manifest = render(values("envoy-gateway", plugins=[{"type": "response-cache"}]))
+    assert manifest.one("EnvoyProxy")["spec"]["filterOrder"][0]["after"] == "envoy.filters.http.rbac"
+    assert manifest.all("ValidatingAdmissionPolicy")

@@ -125,6 +125,7 @@ FAULTS = [
     # The order of filters, and ways round the processor.
     ("http_filters", KEYS, lambda e: e.filters.insert(-1, RBAC)),
     ("http_filters", {"plugins": [BUDGET]}, lambda e: e.filters.insert(-1, {"name": "envoy.filters.http.jwt_authn"})),
+    ("http_filters", {"plugins": [{"type": "response-cache"}]}, lambda e: e.filters.insert(-1, RBAC)),
     ("http_filters", {"plugins": [SECRET_HEADER]}, lambda e: e.filters.insert(-1, RBAC)),
     ("http_filters", KEYS, lambda e: e.filters.insert(-1, DECOMPRESSOR)),
     ("http_filters", KEYS, lambda e: e.filters.insert(-1, e.filters[-2] | {"name": "again"})),

@@ -112,9 +112,9 @@ provider:
     proxyNamespace: envoy-gateway-system
     # Run the processor in those pods. The Gateway must name the chart's EnvoyProxy in its parametersRef.
     inGatewayPods: false
-    # More of that EnvoyProxy's spec, such as replicas. The chart also makes one for a config with keys or budgets.
+    # More of that EnvoyProxy's spec, such as replicas. The chart also makes one for keys, budgets or a cache.
     envoyProxy: {}
-    # With keys or budgets, refuse a Gateway whose EnvoyProxy does not put the processor after authorization.
+    # With those, refuse a Gateway whose EnvoyProxy does not put the processor after authorization.
     guardFilterOrder: true
     # A Gateway takes one ClientTrafficPolicy. If you have your own, copy the chart's settings into it.
     clientTrafficPolicy: true
@@ -127,7 +127,7 @@ provider:
 
   istio:
     envoyFilter:
-      # Empty: first in the chain, or with provider keys or budgets last, so that it follows authentication.
+      # Empty: first in the chain, or with keys, budgets or a cache last, so that it follows authentication.
       operation: ""
       anchorSubFilter: ""
     trustedCaFile: /etc/ssl/certs/ca-certificates.crt

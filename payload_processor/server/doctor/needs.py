@@ -25,6 +25,7 @@ class Needs:
     backends: Sequence[Upstream]
     groups: bool
     spends: bool  # a plugin adds a credential or charges a budget
+    caches: bool
 
 
 def needs_of(document: Document, pipeline: Pipeline, settings: Settings, *, tls: bool | None) -> Needs:
@@ -51,6 +52,7 @@ def needs_of(document: Document, pipeline: Pipeline, settings: Settings, *, tls:
         backends=pipeline.upstreams,
         groups=any(parameters.get(plugin.name, {}).get("groups") for plugin in translators),
         spends=bool(pipeline.upstreams) or any(map(spends, pipeline.plugins)),
+        caches=pipeline.recalls,
     )
 
 

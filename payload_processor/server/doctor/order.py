@@ -9,6 +9,11 @@ from payload_processor.server.doctor.proxy import HttpFilter, Listener
 
 _ACCESS_CONTROL = ("rbac", "ext_authz", "jwt_authn", "oauth2", "basic_auth", "api_key_auth", "istio_authn")
 _FILTER_ORDER = "the EnvoyProxy's filterOrder: [{name: envoy.filters.http.ext_proc, after: envoy.filters.http.rbac}]"
+_SPENT_EARLY = (
+    "That filter sees a provider's key in place of the client's, "
+    "and clients that it refuses have already reached keys and budgets."
+)
+_ANSWERED_EARLY = "Clients that it would refuse get replies from the cache."
 
 
 def check_order(listener: Listener, ours: HttpFilter, needs: Needs) -> Iterator[Finding]:
@@ -18,11 +23,8 @@ def check_order(listener: Listener, ours: HttpFilter, needs: Needs) -> Iterator[
         yield Finding(listener.where, "http_filters", problem, "Put the router last.")
     for later in listener.filters[position + 1 :]:
         name = json.dumps(later.name)
-        if needs.spends and (later.kind in _ACCESS_CONTROL or later.name in _ACCESS_CONTROL):
-            problem = (
-                f"The processor runs before {name}. That filter sees a provider's key in place of the client's, "
-                "and clients that it refuses have already reached keys and budgets."
-            )
+        if (needs.spends or needs.caches) and (later.kind in _ACCESS_CONTROL or later.name in _ACCESS_CONTROL):
+            problem = f"The processor runs before {name}. {_SPENT_EARLY if needs.spends else _ANSWERED_EARLY}"
             yield Finding(listener.where, "http_filters", problem, f"Move the processor after {name}.", _FILTER_ORDER)
         elif needs.response_body and later.kind == "decompressor":
             problem = f"{name} stands between the processor and the router, where it hangs compressed responses."

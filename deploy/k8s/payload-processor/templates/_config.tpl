@@ -92,7 +92,8 @@ What the chart must know about the config, as JSON.
 backends: the name and address of each `translate` backend.
 groups: a model has several backends.
 needs: the names of the plugins that need `all` of a response, its `headers`, or `none` of it.
-spends: a plugin adds a credential or charges a budget, so only authenticated requests may reach it.
+spends: a plugin adds a credential or charges a budget.
+needsAuthorization: a plugin spends, or answers from a cache, so only authorized requests may reach it.
 checksKeys: client-keys admits only known clients.
 countAlone: the names of the plugins that may count a budget in their own pod's memory.
 withheld: the request headers that providers must not get, as `envoy-config` works them out.
@@ -100,7 +101,7 @@ withheld: the request headers that providers must not get, as `envoy-config` wor
 {{- define "payload-processor.configFacts" -}}
 {{- $config := include "payload-processor.customConfig" . | default (include "payload-processor.defaultConfig" .) | fromYaml }}
 {{- with $config.Error }}{{ fail (print "payloadProcessor.customConfig is not a YAML map: " .) }}{{ end }}
-{{- $facts := dict "backends" list "groups" false "needs" dict "spends" false "checksKeys" false "countAlone" list "withheld" (list "x-gateway-backend") "watchesConfigMaps" false }}
+{{- $facts := dict "backends" list "groups" false "needs" dict "spends" false "needsAuthorization" false "checksKeys" false "countAlone" list "withheld" (list "x-gateway-backend") "watchesConfigMaps" false }}
 {{- $custom := .Values.payloadProcessor.customPlugins }}
 {{- $seen := dict }}
 {{- range $config.plugins }}
@@ -126,6 +127,9 @@ withheld: the request headers that providers must not get, as `envoy-config` wor
   {{- $sendsSecret := and (or (eq $type "set-headers") (contains ":" $type) $custom.images) (regexMatch `\{"(env|file)":` (toJson .)) }}
   {{- if or $facts.backends $sendsSecret (regexMatch "^(token-budget|client-keys)$|:(TokenBudget|ClientKeys)$" $type) }}
     {{- $_ := set $facts "spends" true }}
+  {{- end }}
+  {{- if or $facts.spends (regexMatch "^response-cache$|:ResponseCache$" $type) }}
+    {{- $_ := set $facts "needsAuthorization" true }}
   {{- end }}
   {{- $given := $plugin.parameters | default dict }}
   {{- $checksKeys := regexMatch "^client-keys$|:ClientKeys$" $type }}

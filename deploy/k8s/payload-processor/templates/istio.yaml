@@ -5,7 +5,7 @@
 
 {{- $operation := $istio.envoyFilter.operation }}
 {{- $anchor := $istio.envoyFilter.anchorSubFilter }}
-{{- if and (not $operation) (or $facts.spends $anchor) }}
+{{- if and (not $operation) (or $facts.needsAuthorization $anchor) }}
   {{- $operation = "INSERT_BEFORE" }}
   {{- $anchor = $anchor | default "envoy.filters.http.router" }}
 {{- end }}
@@ -15,8 +15,8 @@
 {{- end }}
 {{- /* Istio's JWT filter lets a request without a token pass. It is the RBAC filter, after it, that refuses. */}}
 {{- $early := eq $operation "INSERT_AFTER" | ternary "auth[nz]|metadata_exchange" "^$|auth[nz]|metadata_exchange|rbac" }}
-{{- if and $facts.spends (or (eq $operation "INSERT_FIRST") (regexMatch $early $anchor)) }}
-  {{- fail "with provider keys or budgets the filter must follow the gateway's authentication: leave provider.istio.envoyFilter.operation and anchorSubFilter empty" }}
+{{- if and $facts.needsAuthorization (or (eq $operation "INSERT_FIRST") (regexMatch $early $anchor)) }}
+  {{- fail "with provider keys, budgets or a cache the filter must follow the gateway's authentication: leave provider.istio.envoyFilter.operation and anchorSubFilter empty" }}
 {{- end -}}
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter

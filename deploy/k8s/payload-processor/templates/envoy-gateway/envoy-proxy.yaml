@@ -1,5 +1,5 @@
 {{- $facts := include "payload-processor.facts" . | fromJson }}
-{{- if or $facts.inGatewayPods (and (eq .Values.provider.name "envoy-gateway") $facts.spends) -}}
+{{- if or $facts.inGatewayPods (and (eq .Values.provider.name "envoy-gateway") $facts.needsAuthorization) -}}
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyProxy
 {{ include "payload-processor.metadata" (list . $facts.name .Release.Namespace) }}
@@ -25,7 +25,7 @@ spec:
 {{- $given := .Values.provider.envoyGateway.envoyProxy | default dict }}
 {{- $ours := $spec.filterOrder }}
 {{- $_ := mergeOverwrite $spec $given }}
-{{- if and $facts.spends (not (include "payload-processor.followsAuthorization" $spec.filterOrder)) }}
+{{- if and $facts.needsAuthorization (not (include "payload-processor.followsAuthorization" $spec.filterOrder)) }}
   {{- $_ := set $spec "filterOrder" (concat ($spec.filterOrder | default list) $ours) }}
 {{- end }}
 {{- toYaml $spec }}

@@ -4,9 +4,9 @@ change that. A Gateway that lacks one fails the install, and the admission polic
 */}}
 {{- $facts := include "payload-processor.facts" . | fromJson }}
 {{- $settings := .Values.provider.envoyGateway }}
-{{- if and (eq .Values.provider.name "envoy-gateway") $facts.spends (not $facts.inGatewayPods) (ne (toString $settings.guardFilterOrder) "false") }}
+{{- if and (eq .Values.provider.name "envoy-gateway") $facts.needsAuthorization (not $facts.inGatewayPods) (ne (toString $settings.guardFilterOrder) "false") }}
 {{- $name := .Values.inferenceGateway.name }}
-{{- $danger := printf "would run the release %s/%s, which holds keys or budgets, before its authorization" .Release.Namespace .Release.Name }}
+{{- $danger := printf "would run the release %s/%s, which holds keys, budgets or a cache, before its authorization" .Release.Namespace .Release.Name }}
 {{- $order := "spec.filterOrder: [{name: envoy.filters.http.ext_proc, after: envoy.filters.http.rbac}]" }}
 {{- $safe := list $facts.name }}
 
