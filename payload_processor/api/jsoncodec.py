@@ -14,7 +14,8 @@ import orjson
 
 # Digits become "0" and the decimal point stays, so a long integer shows as a blank and 19 zeros.
 _DIGIT_SHAPE = bytes(48 if 48 <= byte <= 57 else byte if byte == 46 else 32 for byte in range(256))
-_LONG_INTEGER = b" " + b"0" * 19
+_MANY_DIGITS = b"0" * 19
+_LONG_INTEGER = b" " + _MANY_DIGITS
 # A rounded integer is written back with an exponent, and one byte is far quicker to look for.
 _EXPONENT = b"+" if b"+" in orjson.dumps(1e19) else b"e"
 _ORJSON_DEPTH = 254  # the deepest that it writes; a test holds this
@@ -48,7 +49,9 @@ def load_json(data: bytes | str) -> Any:
     """Parses JSON, keeping every digit and lone surrogate. Raises ValueError."""
     if isinstance(data, str):
         data = data.encode("utf-8", "surrogatepass")
-    if (b" " + data).translate(_DIGIT_SHAPE).find(_LONG_INTEGER) < 0:  # `in` first tries it as a number, slowly
+    shape = data.translate(_DIGIT_SHAPE)
+    # The search skips ahead only if it has no blank to look for. `in` would first try it as a number, slowly.
+    if shape.find(_MANY_DIGITS) < 0 or _LONG_INTEGER not in b" " + shape:
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:

@@ -15,6 +15,13 @@ _VAGUE_TYPES = ("", "text/plain", "application/x-www-form-urlencoded")
 class RequestBody(Body):
     __slots__ = ()
 
+    def model(self) -> str:
+        model = (self.parsed or self.fields()).get("model")
+        return model if isinstance(model, str) else ""
+
+    def stream(self) -> bool:
+        return (self.parsed or self.fields()).get("stream") in (True, "true")
+
     def _parse(self, raw: bytes) -> Parsed:
         if raw[0] == 0x7B or STARTS_LIKE_JSON.match(raw):
             return self._parse_json(raw)
@@ -25,12 +32,9 @@ class RequestBody(Body):
             return self._parse_form(raw)
         return {}, b"{}", None
 
-    def _load(self, raw: bytes) -> tuple[Any, bytes]:
-        return load_checked(raw, self._limits.max_json_depth)
-
-    def _parse_json(self, raw: bytes) -> Parsed:
+    def _parse_json(self, raw: bytes, unchecked: Any = None) -> Parsed:
         try:
-            value, snapshot = self._load(raw)
+            value, snapshot = load_checked(raw, self._limits.max_json_depth, unchecked)
         except JsonError as error:
             content_type = media_type_of(self._headers)
             claims_json = is_json_type(content_type) or content_type in _VAGUE_TYPES
@@ -82,6 +86,7 @@ class InferenceRequest(HttpMessage):
 
     __slots__ = ()
     _body_type = RequestBody
+    _content: RequestBody
 
     @property
     def method(self) -> str:
@@ -95,13 +100,12 @@ class InferenceRequest(HttpMessage):
     @property
     def model(self) -> str:
         """The body's `model`, or "" if it has none that is a string."""
-        model = (self._content.parsed or self._content.fields()).get("model")
-        return model if isinstance(model, str) else ""
+        return self._content.model()
 
     @property
     def stream(self) -> bool:
         """Whether the client asked for a streamed reply."""
-        return (self._content.parsed or self._content.fields()).get("stream") in (True, "true")
+        return self._content.stream()
 
     @property
     def has_lone_surrogates(self) -> bool:

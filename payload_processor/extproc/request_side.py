@@ -73,9 +73,10 @@ class RequestSide:
             if self._modes.request == FULL_DUPLEX:
                 return wire.pieces("request_body", data, end)
             return [wire.reply("request_body")]
-        self._size += len(data)
-        self._exchange.request.content.check_size(self._size)
-        self._exchange.memory.hold(len(data))
+        if data:
+            self._size += len(data)
+            self._exchange.request.content.check_size(self._size)
+            self._exchange.memory.hold(len(data))
         if buffered:
             self._waiting = False
             headers, body = await self._exchange.run_request(data)
@@ -93,7 +94,7 @@ class RequestSide:
 
     async def _release(self, *, end: bool) -> list[bytes]:
         self._waiting = False
-        received, saw_body = b"".join(self._pieces), bool(self._pieces)
+        received, saw_body = b"".join(filter(None, self._pieces)), bool(self._pieces)  # a lone piece is not copied
         self._pieces.clear()
         headers, body = await self._exchange.run_request(received)
         replies = [wire.reply("request_headers", headers.take_changes())]

@@ -110,6 +110,11 @@ class Session:
             if (side := self._response) and (chunk := wire.chunk_in(data)):  # by far the commonest
                 replies = await side.on_body(chunk, False)
                 self.done = side.done
+            elif side and data == wire.RESPONSE_END:
+                replies = await side.on_body(b"", True)
+                self.done = side.done
+            elif exchange and data == wire.REQUEST_END:
+                replies = await self._on_request_part(b"", True)
             elif (kind := (message := _parse(data)).WhichOneof("request")) == "response_body" and side:
                 body = message.response_body
                 replies = await side.on_body(body.body, body.end_of_stream)
@@ -194,9 +199,9 @@ class Session:
         return replies
 
     def _after_request_part(self, exchange: Exchange, request: RequestSide) -> None:
-        chain, mode = exchange.chain, self._response_mode
-        if chain is None:
+        if (chain := exchange.chain) is None:
             return
+        mode = self._response_mode
         if chain.needs_body and mode not in USABLE_RESPONSE_MODES:
             raise response_body_unavailable(self._modes)
         if exchange.contest is not None and mode != FULL_DUPLEX:

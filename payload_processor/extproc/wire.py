@@ -27,6 +27,11 @@ Changes = Mapping[str, Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
 
 
+# After an HTTP/1.1 body, Envoy tells of its end in a message of its own.
+REQUEST_END = pb.ProcessingRequest(request_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + _NO_CONTEXT
+RESPONSE_END = pb.ProcessingRequest(response_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + _NO_CONTEXT
+
+
 def chunk_in(message: bytes) -> bytes | None:
     """The body of a serialised message that is only a small piece of a response, and not its last. Else None.
 
@@ -112,7 +117,7 @@ def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) 
             value = values[0].encode()
             parts += (_before_value(name, len(value)), value)
         else:
-            parts.append(_mutation({name: values}))
+            parts.append(_mutation({name: values}) if values else _removal(name))
     mutation = b"".join(parts)
     before, after = _around_mutation(kind, len(mutation))
     return before + mutation + after
@@ -121,6 +126,11 @@ def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) 
 def _mutation(changes: Changes) -> bytes:
     _mutate(mutation := pb.HeaderMutation(), changes)
     return mutation.SerializeToString()
+
+
+def _removal(name: str) -> bytes:
+    data = name.encode()
+    return b"\x12" + _varint(len(data)) + data
 
 
 @lru_cache(maxsize=1024)

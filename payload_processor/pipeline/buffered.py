@@ -54,7 +54,7 @@ class BufferedFlow(ResponseFlow):
             return b""
         if self.tap:
             self.tap(data)
-        if not self._overflowed:
+        if data and not self._overflowed:
             self._pieces.append(data)
             self._size += len(data)
             await self._count(len(data))
@@ -112,7 +112,7 @@ class BufferedFlow(ResponseFlow):
         try:
             if self._decode:
                 self._decode(response)
-            if not self._header_hooks_ran:
+            if self.chain.headers and not self._header_hooks_ran:
                 await self.run_header_hooks()
             while order:
                 item, *order = order
@@ -124,7 +124,8 @@ class BufferedFlow(ResponseFlow):
             raise
         if self.chain.whole_chunks and is_text(response.content_type):
             response.raw = await ChunkStage(exchange, response, self.chain.whole_chunks).process(response.raw, True)
-        await self.run_post_hooks()
+        if self.chain.post:
+            await self.run_post_hooks()
 
     def _stage(self, steps: Sequence[Step]) -> EventStage:
         limits = self.exchange.runtime.whole_reply_limits

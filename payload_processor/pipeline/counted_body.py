@@ -10,7 +10,7 @@ from payload_processor.api.body import Body, Parsed
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json, for_keeping, load_checked, load_json, load_unchecked
+from payload_processor.api.jsoncodec import dump_json, for_keeping, load_json, load_unchecked
 from payload_processor.api.limits import Limits
 from payload_processor.api.request import RequestBody
 from payload_processor.pipeline.footprint import Footprint, close_footprint, quick_footprint
@@ -108,7 +108,7 @@ class CountedBody(RequestBody):
 
     def fields(self) -> dict[str, Any]:
         if self.parsed is not None or not self._has_left:
-            return super().fields()
+            return Body.fields(self)
         fields = super().fields()
         if self._footprint and self._encode is dump_json:
             size, budget = self._footprint.parsed + len(self._raw), self._account.budget
@@ -120,19 +120,18 @@ class CountedBody(RequestBody):
         self.gist = None
         return fields
 
-    def _parse_json(self, raw: bytes) -> Parsed:
+    def _parse_json(self, raw: bytes, unchecked: Any = None) -> Parsed:
+        if len(raw) <= UNCOUNTED_BYTES and not self._was_checked:
+            return RequestBody._parse_json(self, raw)
         return self._parse_counted(raw) if len(raw) <= _LARGE_BYTES else _without_collecting(self._parse_counted, raw)
-
-    def _load(self, raw: bytes) -> tuple[Any, bytes]:
-        return load_checked(raw, self._limits.max_json_depth, self._unchecked)
 
     def _parse_counted(self, raw: bytes) -> Parsed:
         if self._was_checked:
             fields = load_json(raw)
             return fields, for_keeping(dump_json(fields)), dump_json
-        if len(raw) > UNCOUNTED_BYTES and self._unchecked is None:
+        if self._unchecked is None:
             self._count(raw)
-        return super()._parse_json(raw)
+        return super()._parse_json(raw, self._unchecked)
 
     def _parse_form(self, raw: bytes) -> Parsed:
         """A form swells far less than JSON can, so it is counted afterwards: a copy of its parts, and its fields."""

@@ -8,6 +8,7 @@ from payload_processor.api.errors import Reject
 from payload_processor.decoding.errors import StreamError
 from payload_processor.pipeline.chain import Chain
 from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.hook_caller import Pending
 from payload_processor.pipeline.served import ServedResponse
 
 
@@ -68,7 +69,8 @@ class ResponseFlow(ABC):
 
     async def run_header_hooks(self) -> None:
         for step in self.chain.headers:
-            await self.exchange.hooks.call(step, self.response)
+            if type(pending := self.exchange.hooks.start(step, (self.response,))) is Pending:
+                await pending
 
     async def run_post_hooks(self) -> None:
         for step in self.chain.post:

@@ -26,8 +26,8 @@ class TrackedHeaders(Headers):
     @classmethod
     def from_unique(cls, values: dict[str, str]) -> Self:
         """Takes over a dict whose names are in lower case already."""
-        headers = cls()
-        headers._values = values
+        headers = cls.__new__(cls)
+        headers._values, headers._repeats, headers._changed = values, {}, {}
         return headers
 
     @classmethod
@@ -81,12 +81,12 @@ class ServedRequest(_Draftable, InferenceRequest):
     @property
     def model(self) -> str:
         gist = self.content.gist
-        return gist[0] if gist else super().model
+        return gist[0] if gist else self.content.model()
 
     @property
     def stream(self) -> bool:
         gist = self.content.gist
-        return gist[1] if gist else super().stream
+        return gist[1] if gist else self.content.stream()
 
     def let_go(self, *, was_copied: bool) -> None:
         """Drops the parsed body, which a hook that asks for it gets parsed again."""

@@ -134,7 +134,7 @@ class Chat(Completions):
     def _request_texts(self, body: dict[str, Any]) -> list[Text]:
         # vLLM renders the last three into the prompt.
         fields = ("messages", "prediction", "documents", "chat_template", "chat_template_kwargs")
-        texts = [text for name in fields if name in body for text in texts_in(body, name, "user")]
+        texts = [text for name in fields if body.get(name) for text in texts_in(body, name, "user")]
         return texts + definitions(body, "tools", "functions", "response_format")
 
     def unreadable(self, body: dict[str, Any]) -> str | None:

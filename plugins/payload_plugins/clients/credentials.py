@@ -14,8 +14,8 @@ def take_keys(headers: Headers, names: Sequence[str]) -> list[str]:
     """Everything that may be a key. None of it stays: a mistyped key must not reach a backend either."""
     keys = []
     for name in names:
-        if name in headers:
-            for value in headers.get_all(name):
+        if values := headers.get_all(name):
+            for value in values:
                 keys.append((value[7:] if value[:7].lower() in ("bearer ", "bearer") else value).strip())
             del headers[name]
     if "?" in headers.get(":path", ""):

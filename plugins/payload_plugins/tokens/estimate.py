@@ -13,6 +13,7 @@ _MEDIA_TYPES = (
     *("image", "image_url", "input_image", "input_audio", "audio_url", "video_url"),
     *("file", "input_file", "document"),
 )
+_MEDIA_WORDS = (b"image", b"file", b"audio", b"video", b"document")
 _BATCH_TEXTS = 64  # so that a long conversation is not copied whole
 _ROLES = ("user", "assistant", "system")
 _DATA_URL = re.compile(r"data:[\w.+/-]{1,100};base64,")
@@ -70,7 +71,7 @@ def _weight(texts: list[str]) -> int:
 def most_input(request: InferenceRequest) -> int | None:
     """A generous estimate from the body's size alone, as if all of it were dense. None if the body may name media."""
     raw = request.raw
-    if b"image" in raw or b"file" in raw or b"audio" in raw or b"video" in raw or b"document" in raw:
+    if max(map(raw.find, _MEDIA_WORDS)) >= 0:
         return None
     return len(raw) // 2
 

@@ -34,6 +34,7 @@ _STARTS_LIKE_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 # The OpenAI SDK reads the first, and Anthropic's the second.
 _REQUEST_IDS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
 _MAX_ERROR_BYTES = 1024 * 1024
+_WHOLE = Decoding.whole()
 _Write = Callable[[Sequence[Event]], list[Frame]]
 
 
@@ -101,7 +102,7 @@ class BackendTranslation:
         self._content_type, self._backend_headers = response.content_type, response.headers.copy()
         self._edit_headers(response.headers)
         if not response.ok:
-            return Decoding.whole()
+            return _WHOLE
         if self._neutral is None:
             may_be_stream = self._content_type in (_EVENT_STREAM, "text/plain", "")
             if self.wants_stream and may_be_stream and response.headers.get("content-length") != "0":
@@ -109,13 +110,13 @@ class BackendTranslation:
                     response.headers["content-type"] = _EVENT_STREAM
                 source = self._native_source()
                 return Decoding.streamed(source) if source else Decoding.native()
-            return Decoding.whole() if self._dialect.is_known else Decoding.native()
+            return _WHOLE if self._dialect.is_known else Decoding.native()
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)
             if framing is not None:
                 return Decoding.streamed(self._transcoder(self._neutral, framing, self._provider.limits))
-        return Decoding.whole()
+        return _WHOLE
 
     def _native_source(self) -> FrameSource | None:
         source = self._provider.mend_native_stream(self._api, self.model)

@@ -37,6 +37,7 @@ _read_prefix = _PREFIX.unpack_from
 _pack_head_and_prefix = Struct(HEAD.format + "BI").pack
 _LOW_WINDOW_BYTES = STREAM_WINDOW_BYTES // 2
 _RESPONSE_BLOCK = response_block()
+_RESPONSE_HEAD = len(_RESPONSE_BLOCK) << 8 | HEADERS
 
 
 class Stream:
@@ -137,7 +138,8 @@ class Stream:
         self._inbox.clear()
         if self._counted_bytes:
             self._count_queues()
-        self._release_room()
+        if self._wants_room:
+            self._release_room()
         self._connection.forget(self, closure)
         if self._task:
             self._task.cancel()  # the handler is closed once it has unwound
@@ -229,7 +231,8 @@ class Stream:
         try:
             self._context.run(handling.send, None)
         except StopIteration as finished:
-            self._send(finished.value)
+            if finished.value:
+                self._send(finished.value)
         except (Exception, asyncio.CancelledError) as error:
             self._fail(error)
         else:
@@ -258,7 +261,7 @@ class Stream:
         output = connection.output
         if replies and not self._replied:
             self._replied = True
-            output.append(frame(HEADERS, END_HEADERS, self.id, _RESPONSE_BLOCK))
+            output += (HEAD.pack(_RESPONSE_HEAD, END_HEADERS, self.id), _RESPONSE_BLOCK)
         for reply in replies:
             size = len(reply) + _PREFIX_BYTES
             fits = size <= self.send_window and size <= connection.send_window and size <= connection.send_frame_bytes

@@ -93,7 +93,9 @@ def _refuse_what_tgi_lacks(request: GenerationRequest) -> None:
 
 def _read_parameters(request: GenerationRequest) -> Json:
     """Moves a client's own `parameters` into the request, where they win. Returns those with no neutral form."""
-    given = Fields(request.extra.pop("parameters", {}), "parameters")
+    if "parameters" not in request.extra:
+        return {}
+    given = Fields(request.extra.pop("parameters"), "parameters")
     values: dict[str, Any] = {
         "max_tokens": given.integer("max_new_tokens"),
         "stop": [text for text in given.texts("stop") if text] or None,
