@@ -75,10 +75,10 @@ class Headers(MutableMapping[str, str]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         name = header_name(name)
-        is_plain = type(value) is str and len(value) < _SURELY_SHORT and value.isprintable() and name != ":path"
-        text = value if is_plain else _header_value(name, value)
-        if self._repeats.pop(name, None) or self._values.get(name) != text:
-            self._values[name] = text
+        if not (type(value) is str and len(value) < _SURELY_SHORT and value.isprintable() and name != ":path"):
+            value = _header_value(name, value)
+        if self._repeats.pop(name, None) or self._values.get(name) != value:
+            self._values[name] = value
             self._changed[name] = None
 
     def add(self, name: str, value: Any) -> None:

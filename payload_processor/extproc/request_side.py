@@ -1,10 +1,12 @@
 """The request's messages, up to the reply that lets it go upstream."""
 
+import asyncio
+
 from payload_processor.api.errors import Reject
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc import wire
 from payload_processor.extproc.modes import FULL_DUPLEX, Modes, request_body_unavailable
-from payload_processor.pipeline.exchange import Exchange
+from payload_processor.pipeline.exchange import LARGE_BODY_BYTES, Exchange
 
 # Refusing at the headers is cheapest. But a client that is still sending may see a broken pipe in place of the 503.
 _SENT_AT_ONCE_BYTES = 64 * 1024
@@ -97,6 +99,8 @@ class RequestSide:
         received, saw_body = b"".join(filter(None, self._pieces)), bool(self._pieces)  # a lone piece is not copied
         self._pieces.clear()
         headers, body = await self._exchange.run_request(received)
+        if len(received) > LARGE_BODY_BYTES:
+            await asyncio.sleep(0)  # before the copying that sending it takes
         replies = [wire.reply("request_headers", headers.take_changes())]
         if saw_body:  # Envoy takes a body reply to bare trailers for an error
             replies += wire.pieces("request_body", received if body is None else body, end)

@@ -111,6 +111,10 @@ def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) 
         return _UNCHANGED[kind]
     if not changes or body is not None:
         return _build_reply(kind, changes, body)
+    if len(changes) == 1:
+        [(name, values)] = changes.items()
+        if len(values) == 1 and len(values[0]) < 128:
+            return _reply_with_one_header(kind, name, values[0])
     parts: list[bytes] = []  # joined, they are one mutation
     for name, values in changes.items():
         if len(values) == 1:
@@ -121,6 +125,12 @@ def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) 
     mutation = b"".join(parts)
     before, after = _around_mutation(kind, len(mutation))
     return before + mutation + after
+
+
+@lru_cache(maxsize=256)
+def _reply_with_one_header(kind: str, name: str, value: str) -> bytes:
+    """Routing by model gives the same few replies again and again."""
+    return _build_reply(kind, {name: [value]}, None)
 
 
 def _mutation(changes: Changes) -> bytes:

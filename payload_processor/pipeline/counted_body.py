@@ -108,7 +108,7 @@ class CountedBody(RequestBody):
 
     def fields(self) -> dict[str, Any]:
         if self.parsed is not None or not self._has_left:
-            return Body.fields(self)
+            return super().fields()
         fields = super().fields()
         if self._footprint and self._encode is dump_json:
             size, budget = self._footprint.parsed + len(self._raw), self._account.budget
@@ -122,7 +122,7 @@ class CountedBody(RequestBody):
 
     def _parse_json(self, raw: bytes, unchecked: Any = None) -> Parsed:
         if len(raw) <= UNCOUNTED_BYTES and not self._was_checked:
-            return RequestBody._parse_json(self, raw)
+            return super()._parse_json(raw)
         return self._parse_counted(raw) if len(raw) <= _LARGE_BYTES else _without_collecting(self._parse_counted, raw)
 
     def _parse_counted(self, raw: bytes) -> Parsed:

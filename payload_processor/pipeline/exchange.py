@@ -160,8 +160,6 @@ class Exchange:
         else:
             request.content.discard()
             self.memory.release_all()
-        if is_large:
-            await asyncio.sleep(0)
         return headers, body
 
     def _start_request_hook(self, step: Step, *arguments: Any) -> Any:

@@ -26,8 +26,8 @@ class TrackedHeaders(Headers):
     @classmethod
     def from_unique(cls, values: dict[str, str]) -> Self:
         """Takes over a dict whose names are in lower case already."""
-        headers = cls.__new__(cls)
-        headers._values, headers._repeats, headers._changed = values, {}, {}
+        headers = cls()
+        headers._values = values
         return headers
 
     @classmethod
@@ -45,10 +45,10 @@ class TrackedHeaders(Headers):
     def take_changes(self) -> dict[str, list[str]]:
         """The headers changed since the last call. A removed one has no values."""
         changed, self._changed = self._changed, {}
-        changes = {}
-        for name in changed:
-            changes[name] = [self._values[name]] if name in self._values and not self._repeats else self.get_all(name)
-        return changes
+        if self._repeats:
+            return {name: self.get_all(name) for name in changed}
+        values = self._values
+        return {name: [values[name]] if name in values else [] for name in changed} if changed else {}
 
 
 class _Draftable(HttpMessage):
@@ -96,7 +96,8 @@ class ServedRequest(_Draftable, InferenceRequest):
     @property
     def parsed_model(self) -> str:
         """The model if the body is parsed already: a label is not worth parsing a body for."""
-        return self.model if self.content.parsed or self.content.gist else ""
+        content = self.content
+        return content.gist[0] if content.gist else content.model() if content.parsed else ""
 
 
 class ServedResponse(_Draftable, InferenceResponse):

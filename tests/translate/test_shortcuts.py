@@ -18,7 +18,7 @@ from payload_plugins.translate.formats.chat.read import read_chat
 from payload_plugins.translate.neutral import ChatRequest, Message, TextPart
 from payload_plugins.translate.providers.bedrock.sigv4 import Keys, SigV4
 from payload_plugins.translate.turns import system_and_turns
-from payload_processor import ENDPOINTS, Headers, InferenceRequest, Reject, Secret, dump_json
+from payload_processor import ENDPOINTS, Headers, InferenceRequest, Reject, Secret, dump_json, load_json
 from payload_processor.api.events import (
     Completed,
     Opaque,
@@ -231,6 +231,19 @@ def test_header_changes_are_written_as_protobuf_writes_them(kind):
         names = chance.sample([":path", "x", "xx", "n" * 130], chance.randint(1, 4))
         changes = {name: chance.choices(values, k=chance.choice([0, 1, 1, 1, 2])) for name in names}
         assert read(wire.reply(kind, changes)) == read(wire._build_reply(kind, changes, None))
+
+
+def test_envoys_ends_of_bodies_are_known_by_their_bytes():
+    for kind, data in (("request_body", wire.REQUEST_END), ("response_body", wire.RESPONSE_END)):
+        message = pb.ProcessingRequest.FromString(data)
+        assert (message.WhichOneof("request"), getattr(message, kind)) == (kind, pb.HttpBody(end_of_stream=True))
+
+
+@pytest.mark.parametrize("digits", range(17, 23))
+def test_the_quick_search_for_long_integers_misses_none(digits):
+    number = "9" * digits
+    for text in (number, f"-{number}", f"[0.{number},{number}]", f'{{"{number}":0.{number}}}', f"[1e2,\n{number}]"):
+        assert repr(load_json(text)) == repr(json.loads(text))
 
 
 ODD_BODIES = [

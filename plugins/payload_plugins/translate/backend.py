@@ -35,7 +35,8 @@ _NEVER_SENT = frozenset(
     {*_KEY_HEADERS, "cookie", "proxy-authorization", "x-amz-security-token"}
     | {"x-http-method-override", "x-http-method", "x-method-override"}
 )
-_CLIENT_API_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+_KEYS_AND_ACCOUNTS = _NEVER_SENT | _ACCOUNT_HEADERS
+_CLIENT_API_HEADERS = frozenset({"accept", "anthropic-version", "anthropic-beta", "openai-beta"})
 _KEY_PARAMETERS = ("key", "api-key", "api_key", "access_token")
 _VERSION_AT_END = re.compile(r"/v\d[a-z\d]*$")
 _MAX_NAMED_FIELDS = 50
@@ -96,9 +97,8 @@ class Backend:
             neutral = self._read(COUNTED_API.get(api, api), model, body, request)
             call = self._count(api, neutral, request) if api in COUNTED_API else self._translate(neutral)
             dropped, query, raw = neutral.dropped(), [], dump_json(call.body)
-            for name in _CLIENT_API_HEADERS:
+            for name in _CLIENT_API_HEADERS.intersection(headers):
                 del headers[name]
-            del headers["accept"]
             headers["content-type"] = "application/json"
         report = self._report([*dropped, *removed])
         for name, value in call.headers.items():
@@ -126,9 +126,8 @@ class Backend:
         if config.forward_credentials:
             values = (value for name in (own_header, *_KEY_HEADERS) for value in headers.get_all(name) if value)
             key = re.sub(r"(?i)^bearer(?: +|$)", "", next(values, ""))
-        for name in headers:
-            if name in _NEVER_SENT or (name in _ACCOUNT_HEADERS and not key):
-                del headers[name]
+        for name in (_NEVER_SENT if key else _KEYS_AND_ACCOUNTS).intersection(headers):
+            del headers[name]
         del headers[own_header]
         return key
 

@@ -100,8 +100,11 @@ class Stream:
         if self._new_for and not (self._is_put_off or self._connection.pacer.has_time()):
             self._is_put_off = True
             self._connection.pacer.put_off(self._go_on)
-        idle = not (inbox or self._task or self._outbox or self._is_put_off)
-        if idle and 0 <= size <= self._connection.max_message_bytes and _read_prefix(data, start) == (0, size):
+        if (
+            not (inbox or self._task or self._outbox or self._is_put_off)
+            and 0 <= size <= self._connection.max_message_bytes
+            and _read_prefix(data, start) == (0, size)
+        ):
             self._handle(data[start + _PREFIX_BYTES : stop])  # the usual frame: one whole message
             if self._handler.done or window < _LOW_WINDOW_BYTES:
                 self._advance()
@@ -257,25 +260,27 @@ class Stream:
 
     def _send(self, replies: list[bytes]) -> None:
         connection = self._connection
-        outbox: deque[memoryview] | None = None
         output = connection.output
-        if replies and not self._replied:
+        if not self._replied and replies:
             self._replied = True
             output += (HEAD.pack(_RESPONSE_HEAD, END_HEADERS, self.id), _RESPONSE_BLOCK)
-        for reply in replies:
+        unsent = iter(replies)
+        for reply in unsent:
             size = len(reply) + _PREFIX_BYTES
-            fits = size <= self.send_window and size <= connection.send_window and size <= connection.send_frame_bytes
-            if fits and outbox is None:
-                self.send_window -= size
-                connection.send_window -= size
-                output += (_pack_head_and_prefix(size << 8, 0, self.id, 0, size - _PREFIX_BYTES), reply)
-            else:
-                outbox = outbox or deque()
-                outbox += (memoryview(_PREFIX.pack(0, len(reply))), memoryview(reply))
-        if outbox:
-            self._outbox = outbox
-            self._empty_outbox(outbox)
-            self._count_queues()
+            if size > self.send_window or size > connection.send_window or size > connection.send_frame_bytes:
+                self._queue([reply, *unsent])
+                return
+            self.send_window -= size
+            connection.send_window -= size
+            output += (_pack_head_and_prefix(size << 8, 0, self.id, 0, size - _PREFIX_BYTES), reply)
+
+    def _queue(self, replies: list[bytes]) -> None:
+        outbox: deque[memoryview] = deque()
+        self._outbox = outbox
+        for reply in replies:
+            outbox += (memoryview(_PREFIX.pack(0, len(reply))), memoryview(reply))
+        self._empty_outbox(outbox)
+        self._count_queues()
 
     async def _push(self, replies: list[bytes]) -> None:
         if self._closed:
