@@ -189,12 +189,17 @@ class Normaliser(ABC):
         """A choice has ended, for `reason` in OpenAI's words. The reply goes on until `complete`."""
         if type(reason) is not str or type(choice) is not int or len(reason) > MAX_NAME_CHARS:
             raise StreamError.protocol("a finish reason has the wrong type")
-        if choice not in self._finish_reasons:
+        if not (was_finished := choice in self._finish_reasons):
             self.count_item()
         self._finish_reasons[choice] = reason
         if choice == 0:
             self._provider_reason = provider_reason or reason
-        self.end_part(choice=choice)
+        if not self._may_go_on(choice, was_finished):
+            self.end_part(choice=choice)
+
+    def _may_go_on(self, choice: int, was_finished: bool) -> bool:
+        """Whether a choice that finishes in this frame keeps its parts open, in case more of their text follows."""
+        return False
 
     @property
     def finished(self) -> bool:

@@ -30,7 +30,7 @@ class CompletionsLeftovers:
         if type(delta) is not dict:
             return type(delta) is str and answer == "text"
         for name, value in delta.items():
-            if value and (name, type(value)) not in _PLAIN_FIELDS:
+            if value and (name, type(value)) not in _PLAIN_FIELDS and (name != "role" or value != "assistant"):
                 return name == "tool_calls" and len(delta) == 1 and _is_plain_call(value)
         return answer == "delta" and _reads_reasoning_field(delta)
 
@@ -68,7 +68,7 @@ class ChatLeftovers(CompletionsLeftovers):
         return preferred[0] if choice.get(preferred[0]) else preferred[1]
 
 
-_PLAIN_FIELDS = frozenset((name, str) for name in ("content", "role", "reasoning_content", "reasoning"))
+_PLAIN_FIELDS = frozenset((name, str) for name in ("content", "reasoning_content", "reasoning"))
 
 
 def _reads_reasoning_field(delta: dict[str, Any]) -> bool:

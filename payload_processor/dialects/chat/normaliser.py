@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Any
 
+from payload_processor.api.events import Delta
 from payload_processor.api.frames import UNPARSED, Frame
 from payload_processor.api.jsoncodec import dump_json
 from payload_processor.decoding.errors import Phase, StreamError, Violation, stray_error
@@ -89,6 +90,16 @@ class _ChoicesNormaliser(Normaliser):
         elif not usage:
             self._find_usage(chunk)
             self.opaque()
+
+    def _may_go_on(self, choice: int, was_finished: bool) -> bool:
+        """Some servers put a finish reason on every chunk (su-kaka/gcli2api#403). Guards must still see one text.
+
+        Beside other choices the first reason is believed, or what hooks hold back would wait for the slowest choice.
+        """
+        if self._frame is None or not any(isinstance(event, Delta) for event in self._events):
+            return False
+        is_alone = self._finish_reasons.keys() == {0} and not any(other for _, _, other in self._open)
+        return was_finished or is_alone
 
     def _find_usage(self, chunk: dict[str, Any]) -> None:
         if not (self.usage and self.usage.total_tokens):

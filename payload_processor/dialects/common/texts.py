@@ -18,6 +18,8 @@ _OPAQUE = _MEDIA | frozenset(
     {"file_data", "file_url", "partial_image_b64", "obfuscation", "fingerprint", "reasoning_opaque"}
     | {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout"}
 )
+_LOCATIONS = _MEDIA | {"file_data", "file_url"}
+_URL = re.compile(r"\s*(?:data:|[a-z][a-z\d+.-]{0,30}://)", re.IGNORECASE)
 _NOT_TEXT = frozenset({int, float, bool, type(None)})
 _IMAGE_DETAILS = ("auto", "low", "high", "original")
 _IMAGE_FIELDS = ("result", "action", "background", "output_format", "quality", "size")
@@ -72,7 +74,9 @@ def _texts_in_object(
                 if value:
                     yield Text(item, name, role, kind, on_edit)
                 continue
-            if name in _OPAQUE or ((name in _LABELS or (name == "name" and is_call)) and is_label(value)):
+            if name in _OPAQUE and _is_opaque(name, value):
+                continue
+            if (name in _LABELS or (name == "name" and is_call)) and is_label(value):
                 continue
             if _is_media(name, value, key, item_type):
                 continue
@@ -85,6 +89,11 @@ def _texts_in_object(
             yield from definitions(item, name)
         else:
             yield from texts_in(item, name, role, "reasoning" if name in _REASONING else kind, on_edit)
+
+
+def _is_opaque(name: str, value: str) -> bool:
+    """A `signature` may also end a letter. These tests are far quicker than `is_label` on megabytes of base64."""
+    return (" " not in value and "@" not in value) or (name in _LOCATIONS and _URL.match(value) is not None)
 
 
 def _is_media(name: str, value: str, within: str | int, item_type: Any) -> bool:

@@ -67,6 +67,7 @@ class ItemRewriter:
                 if index not in self._by_source and self._find(body, index) is None:
                     self._item(index).body = body
                 if (item := self._find(body, index)) and item.source == index:
+                    self._expect_arguments(item)
                     for slot in slots.item_slots(body):
                         self._part(item, slot.channel, slot.position)
             self._write_all(kept, frame, silently=kept is read)
@@ -138,6 +139,7 @@ class ItemRewriter:
         if event.get("item") or event.get("part"):
             self._budget.add(len(frame.raw))
             item.body = event.get("item") or item.body
+            self._expect_arguments(item)
         if item.index is None and not slots.is_call(item.body):
             self._open(item)
         for slot in slots.event_slots(event):
@@ -186,6 +188,11 @@ class ItemRewriter:
             kind, number, _ = part.key = channel.key(item.source or 0, position)
             self._parts[_base(kind), number] = part
         return part
+
+    def _expect_arguments(self, item: Item) -> None:
+        """A call may open without them, and must not then be taken for one that a hook inserted."""
+        if slots.is_call(item.body):
+            self._part(item, slots.OF_ITEM[item.body["type"]], 0)
 
     def _open(self, item: Item) -> None:
         item.index = self._next_index if self._renumbers_items or item.source is None else item.source
