@@ -81,3 +81,23 @@ def test_a_call_that_opens_without_arguments_stays_the_same_call(guards, kind, s
     masked = answer(stream(f'{{"to": "{EMAIL}"}}'))
     assert [(one.id, one.arguments) for one in masked.tool_calls] == [("c", '{"to": "<EMAIL>"}')]
     assert (b"fc_gw" in masked.raw, EMAIL.encode() in masked.raw) == (False, False)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("text", "kept"), [(f"To {EMAIL}", "To <EMAIL>"), ("blue", "blue"), ("so blue", "so blue")])
+def test_held_text_of_a_custom_call_stays_in_that_call(guards, stream, text, kept):
+    made = {"index": 0, "id": "c", "type": "custom", "custom": {"name": "f", "input": "" if stream else text}}
+    pieces = [{"tool_calls": [made]}, {"tool_calls": [{"index": 0, "custom": {"input": text}}]}]
+    whole = {"choices": [{"message": {"tool_calls": [made]}, "finish_reason": "tool_calls"}]}
+    reply = BackendReply(sse(*map(chunk, pieces), chunk({}, "tool_calls")) if stream else whole)
+    result = guards.send(ask(CHAT, stream=stream), reply)
+    assert [(one.name, one.arguments) for one in result.tool_calls] == [("f", kept)]
+    assert b'"function"' not in result.raw
+
+
+@pytest.mark.parametrize("path", [MESSAGES, RESPONSES])
+def test_a_servers_state_in_the_middle_of_a_text_does_not_cut_it_up(harness, path):
+    gateway = harness(translate(backend_config(options={"apis": ["chat"]}), before=GUARDS))
+    chunks = [chunk({"content": EMAIL[:4]}), chunk({"content": EMAIL[4:], "reasoning_opaque": "c2ln"}, "stop")]
+    result = gateway.send(ask(path, stream=True), BackendReply(sse(*chunks)), path=path)
+    assert (result.text, b"backend.b:" in result.raw) == ("<EMAIL>", True)

@@ -37,12 +37,13 @@ class TextShape:
 
 
 class ChatShape(TextShape):
-    """Remembers which of the reasoning fields its stream uses."""
+    """Remembers which of the reasoning fields its stream uses, and which of its calls are of custom tools."""
 
     chunk_object = "chat.completion.chunk"
     reply_object = "chat.completion"
     id_prefix = "chatcmpl-"
     _reasoning_fields: tuple[str, ...] = _REASONING_FIELDS[:1]
+    _custom_calls: set[tuple[int, int]] | None = None  # by choice and part
 
     def choice(self, index: int) -> dict[str, Any]:
         return {"index": index, "delta": {}, "logprobs": None, "finish_reason": None}
@@ -76,6 +77,8 @@ class ChatShape(TextShape):
             # Set aside, so that `put` can give their unknown fields to the calls that hooks kept.
             delta["tool_calls"] = []
             choice[_SET_ASIDE] = {call.get("index", position): call for position, call in enumerate(calls)}
+            for part, call in choice[_SET_ASIDE].items():
+                self._note_custom(call, choice.get("index") or 0, part)
 
     def put(self, choice: dict[str, Any], delta: Delta, call_index: int = 0) -> None:
         fields = choice["delta"] = choice.get("delta") or {}
@@ -97,7 +100,9 @@ class ChatShape(TextShape):
             function, text_field = fields.setdefault("function_call", {}), "arguments"
         else:
             call = self._call(choice, delta, call_index)
-            holder, text_field = ("custom", "input") if "custom" in call else ("function", "arguments")
+            self._note_custom(call, delta.choice, delta.part)
+            is_custom = (delta.choice, delta.part) in (self._custom_calls or ())
+            holder, text_field = ("custom", "input") if is_custom else ("function", "arguments")
             if delta.id:
                 call["id"] = delta.id
             if delta.id or delta.name:
@@ -106,6 +111,12 @@ class ChatShape(TextShape):
         if delta.name:
             function["name"] = delta.name
         function[text_field] = (function.get(text_field) or "") + delta.text
+
+    def _note_custom(self, call: dict[str, Any], choice: int, part: int) -> None:
+        """Text that a hook held back leaves in a chunk of our own, which has no call to go by."""
+        if call.get("custom") and not call.get("function"):
+            self._custom_calls = self._custom_calls or set()
+            self._custom_calls.add((choice, part))
 
     def _call(self, choice: dict[str, Any], delta: ToolCallDelta, call_index: int) -> dict[str, Any]:
         calls: list[dict[str, Any]] = choice["delta"].get("tool_calls") or []

@@ -20,6 +20,7 @@ from payload_processor.streaming import (
     Phase,
     SseDecoder,
     StreamError,
+    TextDelta,
     ToolCallDelta,
     Violation,
 )
@@ -72,6 +73,8 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
         if index in self._states or (not STATE_FIELDS.isdisjoint(delta) and any(map(delta.get, STATE_FIELDS))):
             choice = self._without_reasoning(choice, delta, index)
         super().on_choice(choice, index)
+        if index in self._states and choice.get("finish_reason"):
+            self._seal(index)
         if "annotations" in delta or self._search_results:
             self._read_citations(choice, delta, index)
         if isinstance(matched := choice.get("stop_reason"), str) and choice.get("finish_reason") == "stop":  # vLLM
@@ -95,11 +98,16 @@ class CompatibleChat(DoneOptional, ChatNormaliser):
         collector.add(details, delta)
         plain = delta.get("reasoning_content") or delta.get("reasoning") or delta.get("reasoning_text")
         self.reasoning(text_in(details) or plain, 0, index)
-        has_moved_on = delta.get("content") or delta.get("tool_calls") or choice.get("finish_reason")
-        if (has_moved_on or "message" in choice) and (state := collector.take()):
+        # State that comes in the middle of the text waits for its end, or it would cut the text into two blocks.
+        begins_text = delta.get("content") and (TextDelta, 0, index) not in self._open
+        if begins_text or delta.get("tool_calls") or "message" in choice:
+            self._seal(index)
+        return {**choice, "delta": {**delta, "reasoning_content": None, "reasoning": None}, "message": None}
+
+    def _seal(self, index: int) -> None:
+        if state := self._states[index].take():
             self._sealed_count += 1
             self.signature(packed(self.signer, state), self._sealed_count, index, redacted=True)
-        return {**choice, "delta": {**delta, "reasoning_content": None, "reasoning": None}, "message": None}
 
     def on_call(self, call: dict[str, Any], index: int) -> None:
         self._call_state = state_of_call(call)
