@@ -1,6 +1,7 @@
 """Health, reflection, metrics, logs and ports."""
 
 import json
+import os
 import re
 import socket
 
@@ -14,6 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from prometheus_client.parser import text_string_to_metric_families
 
 from payload_processor.extproc.wire import SERVICE
+from payload_processor.server.envoy.process import find_envoy, running_envoy
 from tests.cluster.control_plane import write_certificate
 from tests.server.rig import REQUESTS, Rig, ask, health_status, stamp_of, stamped
 from tests.support import ROOT, chat, free_port, wait_for
@@ -134,6 +136,15 @@ def test_run_defaults_to_the_direct_transport_and_serve_to_grpcio(plain_rig, opt
     server = plain_rig.launch(**options)
     wait_for(lambda: '"message": "serving"' in server.log, "the start")
     assert f'"transport": "{expected}"' in server.log
+
+
+async def test_envoy_is_started_without_a_fork_which_grpcs_threads_could_abort(tmp_path):
+    forks, port = [], free_port()
+    os.register_at_fork(before=lambda: forks.append(1))
+    config = {"admin": {"address": {"socket_address": {"address": "127.0.0.1", "port_value": port}}}}
+    async with running_envoy(find_envoy(), config, tmp_path, "127.0.0.1", port) as process:
+        assert psutil.Process(process.pid).name() == "envoy"
+    assert not forks
 
 
 def test_run_refuses_a_port_that_is_also_one_of_its_own(plain_rig):

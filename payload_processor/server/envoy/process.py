@@ -17,7 +17,7 @@ from typing import Any
 from payload_processor.observability.output import shared_output
 from payload_processor.server.cores import usable_cores
 from payload_processor.server.settings import SettingsError, address
-from payload_processor.server.workers.signals import die_with_parent
+from payload_processor.server.tether import tethered
 
 log = logging.getLogger(__name__)
 START_SECONDS = 60
@@ -76,12 +76,11 @@ async def running_envoy(
     options += ["--file-flush-interval-msec", "250"]  # or the access log is ten seconds late
     with shared_output() as (stdout, stderr):
         process = subprocess.Popen(  # noqa: ASYNC220
-            [binary, "--config-path", file, *options],
+            tethered(str(binary), "--config-path", str(file), *options),
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,  # Ctrl-C is ours to act on
-            preexec_fn=die_with_parent,
         )
         try:
             await _until_listening(process, host, port)

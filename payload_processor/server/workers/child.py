@@ -14,9 +14,9 @@ from payload_processor.config.document import Document
 from payload_processor.observability.logs import configure_logging
 from payload_processor.observability.output import drain_output, queue_output
 from payload_processor.server.settings import Settings
+from payload_processor.server.tether import die_with_parent
 from payload_processor.server.transports.tls import TlsMaterial
 from payload_processor.server.workers.channel import answer_calls
-from payload_processor.server.workers.signals import die_with_parent
 from payload_processor.server.workers.worker import Worker
 
 

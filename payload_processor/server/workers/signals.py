@@ -1,13 +1,9 @@
 """What the operator asks of a running process."""
 
 import asyncio
-import ctypes
 import itertools
 import signal
-import sys
 from types import FrameType
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Stop(asyncio.Event):
@@ -63,8 +59,3 @@ def reload_requested() -> asyncio.Event:
     hangup = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
     return hangup
-
-
-def die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
