@@ -38,7 +38,7 @@ class Bench:
         names = [subject for subject in workload.subjects if subject in self._options.subjects]
         running = {subject: self._start(subject, workload.chain, name) for subject in names}
         for subject in names:
-            warm_up = workload.load_for(subject, scale * (1 if workload.load.stream else 0.2))
+            warm_up = workload.load_for(subject, scale * workload.warm_up_share)
             await self._run(running[subject], replace(warm_up, script=replace(warm_up.script, tokens=10)))
         for number in range(self._options.rounds):
             for subject in reversed(names) if number % 2 else names:

@@ -26,6 +26,13 @@ class Workload:
     lone_requests: int = 0  # sent one at a time, for latency without a queue
     times_blocks: bool = False  # its figure is the longest block of the event loop, and not CPU
 
+    @property
+    def warm_up_share(self) -> float:
+        """Of one round. Guards build their automata as they meet new kinds of text, which takes some megabytes."""
+        if self.chain == "scan":
+            return 2
+        return 1 if self.load.stream else 0.2
+
     def load_for(self, subject: str, scale: float) -> Load:
         """Slow subjects get fewer of the same requests, so that all take about as long."""
         share = 1.0
