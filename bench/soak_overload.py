@@ -13,8 +13,9 @@ import yaml
 from bench.configs import PROFILE_HEADER
 from bench.lab import Failure, memory_bytes
 from bench.load import Load, flood
+from bench.prompts import spaced_digits, text_of
 from bench.soak_rig import MB, SHORT, Leave, Rig, Scenario, noting_gaps, some, until
-from bench.traffic import Script, Verdict, prose
+from bench.traffic import Script, Verdict
 from tests.support import ROOT
 
 LONGEST_GAP_SECONDS = 0.45  # what grpcio alone, without a scheduler, does to open streams in such a burst
@@ -66,8 +67,13 @@ async def burst(rig: Rig, scale: float) -> str:
     return f"{clients:,} at once were all served; {seen}"
 
 
+def _dear_text(size: int) -> str:
+    """Guards read prose so quickly that the clients, which share the machine, would be overloaded before the worker."""
+    return text_of(spaced_digits, size, 0)
+
+
 async def twice_capacity(rig: Rig, scale: float) -> str:
-    more, seconds = prose(48_000), 10 * min(1, scale**0.25)
+    more, seconds = _dear_text(48_000), 10 * min(1, scale**0.25)
     served_at, refusals = list[float](), list[float]()
 
     async def ask() -> None:
@@ -96,7 +102,7 @@ async def twice_capacity(rig: Rig, scale: float) -> str:
 
 
 async def heavy_scans(rig: Rig, scale: float) -> str:
-    count, more, refusals = some(150, scale), prose(1_000_000), list[float]()
+    count, more, refusals = some(150, scale), _dear_text(1_000_000), list[float]()
     verdicts = Counter(await asyncio.gather(*(_timed(rig, refusals, more=more) for _ in range(count))))
     if not verdicts[Verdict.COMPLETE]:
         raise Failure("none was served")
