@@ -58,6 +58,7 @@ class Admission:
         self._steps = 0  # taken in this slice
         self._taking_in = False
         self._since_intake = 0.0
+        self.spare_turns = 0  # that a transport needs at each intake, unless they take longer than a quiet moment
 
     def note_intake(self) -> None:
         """A transport has taken something in, and may have more waiting behind it."""
@@ -187,12 +188,20 @@ class Admission:
         self._since_intake += self._spent
         if self._since_intake >= _WORK_BETWEEN_INTAKES:
             self._since_intake, until = 0.0, self._clock() + _LONGEST_INTAKE_SECONDS
+            await self._give_spare_turns()
             while self._taking_in and self._clock() < until:
                 self._taking_in = False
                 await asyncio.sleep(_QUIET_SECONDS)
                 for _ in range(_QUIET_TURNS):
                     await asyncio.sleep(0)
         self._spent, self._steps = 0.0, 0
+
+    async def _give_spare_turns(self) -> None:
+        until = self._clock() + _QUIET_SECONDS
+        for _ in range(self.spare_turns):
+            await asyncio.sleep(0)
+            if self._clock() >= until:
+                return
 
     def _backlog_for(self, size: int) -> Backlog:
         return self._backlogs[bisect(SIZE_CLASSES, size)]

@@ -8,6 +8,7 @@ import pytest
 from payload_processor.observability.series import Histogram
 from payload_processor.pipeline.admission import SLICE_SECONDS, Admission
 from payload_processor.pipeline.overload import Overloaded
+from payload_processor.server.transports.grpcio import SPARE_TURNS
 from payload_processor.streaming import Limits
 
 MB = 10**6
@@ -150,3 +151,16 @@ async def test_hooks_stand_back_while_the_transport_is_taking_more_in():
     assert len(worker.finished) <= 3
     await burst
     assert len(worker.finished) == 20
+
+
+@pytest.mark.parametrize(("spare_turns", "fills_up"), [(0, True), (SPARE_TURNS, False)])
+async def test_a_transport_that_takes_one_event_a_turn_keeps_up_with_a_long_queue(spare_turns, fills_up):
+    """As with grpcio, a request brings a dozen events, and about 270 fit in the socket."""
+    worker, taken, most_waiting = Worker(), 0, 0
+    worker.admission.spare_turns = spare_turns
+    burst = asyncio.gather(*(worker.ask(number, 0.005) for number in range(200)))
+    while not burst.done():
+        await asyncio.sleep(0)
+        waiting = 12 * len(worker.finished) - taken
+        taken, most_waiting = taken + bool(waiting), max(most_waiting, waiting)
+    assert (most_waiting > 270) == fills_up

@@ -23,6 +23,9 @@ MAX_PENDING_CALLS = 100_000
 # Envoy sends a buffered body only once it has all of it, so a slow upload must not keep others from their room.
 ROOM_LEASE_SECONDS = 1
 ROOM_WAIT_SECONDS = 4
+# grpcio's `PollerCompletionQueue` writes a byte to a socket for each event, and reads one in each turn of the loop.
+# If every turn is long, the socket fills, and no call moves until about 200 turns have emptied it.
+SPARE_TURNS = 128
 _UNCOUNTED_BYTES = 16 * 1024
 Call = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -40,6 +43,8 @@ class GrpcioTransport:
         stop_leak()
         self._processor = processor
         self._intake = Intake.of(processor.runtime)
+        if admission := processor.runtime.admission:
+            admission.spare_turns = SPARE_TURNS
         self._settings = settings
         self._tls = tls
         self._tls_changed = False
