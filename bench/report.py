@@ -76,8 +76,29 @@ def _cost_table(results: Results) -> str:
             costs = [_middle(results, name, subject) for subject in ("direct", "grpcio", "release")]
             rate = float(f"{1e6 / median(cpu):.2g}")
             rows.append([workload.title, *costs, _middle(results, name, "direct", "envoy_cpu"), f"{rate:,g}"])
-    head = ["Work", "`direct`, µs", "grpcio, µs", f"`direct` in {RELEASE}, µs", "Envoy, µs", "A second on one core"]
+    head = [
+        "Work",
+        "`direct`, µs",
+        "grpcio, µs",
+        f"`direct` in {RELEASE}, µs",
+        "Envoy, µs",
+        "A second on one core, `direct`",
+    ]
     return table(head, rows)
+
+
+def _stream_table(results: Results) -> str:
+    def streams(workload: str, subject: str) -> str:
+        cpu = results.series(workload, subject, "cpu")
+        gap_ms = WORKLOADS[workload].load.script.gap_ms
+        return f"{float(f'{gap_ms * 1000 / median(cpu):.2g}'):,g}" if cpu else ""
+
+    rows = [
+        [workload.title.replace("A chunk", "Chunks"), *(streams(name, subject) for subject in ("direct", "grpcio"))]
+        for name, workload in WORKLOADS.items()
+        if workload.load.stream and results.series(name, "direct", "cpu")
+    ]
+    return table(["Streams of 50 tokens a second on one core", "`direct`", "grpcio"], rows)
 
 
 def _peer_table(results: Results) -> str:
@@ -141,7 +162,7 @@ def _memory_table(results: Results) -> str:
 
 def report(results: Results) -> str:
     sections = {
-        "CPU": [_cost_table, _extra_table],
+        "CPU": [_cost_table, _stream_table, _extra_table],
         "Beside Go and LiteLLM": [_peer_table],
         "Latency": [_latency_table, _block_table],
         "Memory": [_memory_table],
