@@ -128,7 +128,7 @@ class BufferedFlow(ResponseFlow):
             await self.run_post_hooks()
 
     def _stage(self, steps: Sequence[Step]) -> EventStage:
-        limits = self.exchange.runtime.whole_reply_limits
+        limits = self.exchange.runtime.limits.for_whole_reply()
         if self.response.content_type != EVENT_STREAM:  # here one frame holds a whole choice
             limits = replace(limits, max_events_per_frame=limits.max_stream_items + 1)
         tolerant = all(step.plugin.declares("observes_only") for step in steps)
@@ -188,7 +188,7 @@ class BufferedFlow(ResponseFlow):
     def _frames(self, stage: EventStage, is_stream: bool) -> list[Frame]:
         response, dialect = self.response, self.exchange.dialect
         if is_stream:
-            decoder = SseDecoder(self.exchange.runtime.whole_reply_limits)
+            decoder = SseDecoder(self.exchange.runtime.limits.for_whole_reply())
             is_end_marker = (lambda _: True) if stage.tolerant else stage.normaliser.is_end_marker
             frames = []
             for frame in chained(decoder.feed(response.raw), decoder.end(is_end_marker)):

@@ -50,7 +50,7 @@ def remember(exchange: Finished, steps: Sequence[Step], recording: Recording, *,
 
     async def check_and_notify() -> None:
         try:
-            limits = exchange.runtime.whole_reply_limits
+            limits = exchange.runtime.limits.for_whole_reply()
             if reply := await recording.whole_reply(exchange.dialect, limits, saw_end=saw_end):
                 for step in steps:
                     notify(exchange, step, reply)

@@ -36,7 +36,6 @@ class Runtime:
 
     def __init__(self, limits: Limits = DEFAULT_LIMITS, *, workers: int = 1, offline: bool = False) -> None:
         self.limits = limits
-        self.whole_reply_limits = limits.for_whole_reply()
         self.workers = workers
         self.offline = offline
         self.access_log = False  # whether Envoy writes one, and so wants to be told about each request
