@@ -69,13 +69,17 @@ def _middle(results: Results, workload: str, subject: str, name: str = "cpu", un
     return f"{median(values) / unit:,.0f}" if any(values) else ""
 
 
+def _two_digits(number: float) -> str:
+    return f"{float(f'{number:.2g}'):,g}"
+
+
 def _cost_table(results: Results) -> str:
     rows = []
     for name, workload in WORKLOADS.items():
         if (cpu := results.series(name, "direct", "cpu")) and not workload.times_blocks:
             costs = [_middle(results, name, subject) for subject in ("direct", "grpcio", "release")]
-            rate = float(f"{1e6 / median(cpu):.2g}")
-            rows.append([workload.title, *costs, _middle(results, name, "direct", "envoy_cpu"), f"{rate:,g}"])
+            rate = _two_digits(1e6 / median(cpu))
+            rows.append([workload.title, *costs, _middle(results, name, "direct", "envoy_cpu"), rate])
     head = [
         "Work",
         "`direct`, µs",
@@ -91,7 +95,7 @@ def _stream_table(results: Results) -> str:
     def streams(workload: str, subject: str) -> str:
         cpu = results.series(workload, subject, "cpu")
         gap_ms = WORKLOADS[workload].load.script.gap_ms
-        return f"{float(f'{gap_ms * 1000 / median(cpu):.2g}'):,g}" if cpu else ""
+        return _two_digits(gap_ms * 1000 / median(cpu)) if cpu else ""
 
     rows = [
         [workload.title.replace("A chunk", "Chunks"), *(streams(name, subject) for subject in ("direct", "grpcio"))]

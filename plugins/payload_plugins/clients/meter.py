@@ -72,7 +72,7 @@ class Meter:
 
     def _check_stand_in(self, state: CycleState, model: str) -> None:
         """A free model is served when the money is gone, but a fallback that costs is not."""
-        claim, prices = state[self], self._prices[state.profile] if state.profile else None
+        claim, prices = state[self], self._prices_of(state)
         if prices and (price := prices.find(model)) and not price.is_free:
             for hold in claim.holds:
                 if hold.budget.unit == "cost" and hold.balance and hold.balance.spent >= hold.budget.size:
@@ -104,8 +104,11 @@ class Meter:
                 self._cost.labels(client, model).inc(price.cost(count))
 
     def _price(self, state: CycleState) -> Price | None:
-        prices = self._prices[state.profile] if state.profile else None
+        prices = self._prices_of(state)
         return prices.for_request(state) if prices else None
+
+    def _prices_of(self, state: CycleState) -> PriceList | None:
+        return self._prices[state.profile] if state.profile else None
 
 
 def _tally(request: InferenceRequest, budgets: tuple[Budget, ...], price: Price | None) -> Tally:

@@ -67,13 +67,11 @@ class MessageWriter:
     def blocks(self, parts: Sequence[Part]) -> list[Json]:
         blocks: list[Json] = []
         for part in parts:
+            if block := self._block(part):
+                blocks.append(block)
             marker = part.cache
-            if not isinstance(part, TextPart):
-                blocks.append(self._block(part))
-                if not marker and isinstance(part, ToolResultPart):
-                    marker = next((one.cache for one in part.content if one.cache), None)
-            elif part.text and not part.text.isspace():
-                blocks.append({"text": part.text})
+            if not marker and isinstance(part, ToolResultPart):
+                marker = next((one.cache for one in part.content if one.cache), None)
             if marker:
                 self.mark(blocks, marker)
         return blocks
