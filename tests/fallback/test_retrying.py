@@ -179,6 +179,18 @@ def test_attempts_are_bounded_and_the_last_goes_to_a_fallback(harness):
     assert [attempt.backend for attempt in result.attempts] == ["a", "b", "claude"]
 
 
+@pytest.mark.parametrize(("seconds_each", "backends"), [(4, ["a", "b", "c"]), (6, ["a", "b"]), (11, ["a"])])
+def test_no_attempt_begins_after_the_total_timeout(harness, monkeypatch, clock, seconds_each, backends):
+    monkeypatch.setattr("payload_plugins.translate.routing.group_route.monotonic", lambda: clock.now)
+
+    def slow_failure(request):
+        clock.now += seconds_each
+        return error(503)
+
+    result = harness(config(group(fallbacks="bc", totalTimeout="10s"))).send(ask(), slow_failure)
+    assert ([attempt.backend for attempt in result.attempts], result.status) == (backends, 503)
+
+
 def test_an_outage_is_not_amplified(harness, clock):
     gateway = harness(config(group(fallbacks="bc")))
     retries = sum(len(gateway.send(ask(), error(500)).attempts) - 1 for _ in range(60))
