@@ -15,6 +15,8 @@ from tests.tokens.wire import reply
 
 pytestmark = pytest.mark.cluster
 CLAIM = {"persistentVolumeClaim": {"claimName": "mine"}}
+OURS = {"persistentVolumeClaim": {"claimName": "payload-processor-captures"}}
+IN_GATEWAY_PODS = {"provider": {"envoyGateway": {"inGatewayPods": True}}}
 
 
 def capture(name="capture", **parameters):
@@ -36,9 +38,9 @@ def test_the_command_in_the_notes_shows_a_request_of_the_pod(new_release, backen
 @pytest.mark.parametrize(
     ("plugins", "given", "folders", "volume"),
     [
-        ([capture(dir="captures")], {}, ["/config/captures"], {"emptyDir": {}}),
+        ([capture(dir="captures")], {}, ["/config/captures"], OURS),
         ([capture()], {"captureVolume": CLAIM}, ["/var/lib/payload-processor/captures"], CLAIM),
-        ([capture(dir="/all"), capture("failures", dir="/failed")], {}, ["/all", "/failed"], {"emptyDir": {}}),
+        ([capture(dir="/all"), capture("failures", dir="/failed")], {}, ["/all", "/failed"], OURS),
         ([capture(dir="/data/captures")], {"extraVolumeMounts": [{"name": "data", "mountPath": "/data"}]}, [], None),
         (["model-name-to-header"], {}, [], None),
     ],
@@ -49,6 +51,44 @@ def test_each_folder_is_on_a_volume_that_can_be_written(plugins, given, folders,
     assert [one for one in manifest.pod["volumes"] if one["name"] == name] == (
         [{"name": name, **volume}] if volume else []
     )
+    assert len(manifest.all("PersistentVolumeClaim")) == (volume is OURS)
+    assert (manifest.one("Deployment")["spec"]["strategy"]["type"] == "Recreate") == (volume is OURS)
+
+
+def test_the_claim_outlives_a_smaller_limit_the_plugin_and_the_release(new_release):
+    release = new_release()
+
+    def claim():
+        path = f"/api/v1/namespaces/{release.namespace}/persistentvolumeclaims/payload-processor-captures"
+        found = release.cluster.http.get(path).raise_for_status().json()
+        assert "deletionTimestamp" not in found["metadata"]
+        return found["metadata"]["uid"], found["spec"]["resources"]["requests"]["storage"]
+
+    release.install(values("sidecar"))
+    release.install(values("sidecar", plugins=[capture()]))
+    first = claim()
+    assert first[1] == "6Gi"
+    for plugins in ([capture(maxBytes="1Gi")], None, [capture()]):
+        release.install(values("sidecar", plugins=plugins))
+        assert claim() == first
+    release.helm("uninstall", "release")
+    assert claim() == first
+
+
+def test_the_claim_has_room_for_every_folder_and_is_where_the_pod_is():
+    plugins = [capture(dir="/a", maxBytes="1.5 GiB"), capture("b", dir="/b", max_bytes=20 * 2**30), capture("c")]
+    manifest = render(values("envoy-gateway", IN_GATEWAY_PODS, plugins=plugins))
+    claim = manifest.one("PersistentVolumeClaim")
+    assert claim["spec"]["resources"]["requests"]["storage"] == "30Gi"
+    assert claim["metadata"]["namespace"] == "envoy-gateway-system"
+    assert manifest.pod["securityContext"] == {"fsGroup": 65532}
+
+
+@pytest.mark.parametrize("several", [{"payloadProcessor": {"replicas": 2}}, {"autoscaling": {"enabled": True}}])
+def test_replicas_need_a_volume_that_they_can_share(several):
+    assert "ReadWriteMany" in refusal(values("istio", several, plugins=[capture()]))
+    shared = render(values("istio", several, {"payloadProcessor": {"captureVolume": CLAIM}}, plugins=[capture()]))
+    assert {"name": "payload-processor-captures", **CLAIM} in shared.pod["volumes"]
 
 
 def test_the_configs_own_folder_is_refused():

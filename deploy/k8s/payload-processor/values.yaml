@@ -33,7 +33,8 @@ payloadProcessor:
     storageClassName: ""  # empty is the cluster's default
     # In its place, a volume of your own for the state folder, such as {persistentVolumeClaim: {claimName: NAME}}.
     volume: {}
-  # Where `capture` writes, such as {persistentVolumeClaim: {claimName: NAME}}. Without one, captures end with their pod.
+  # For `capture`, the chart makes the claim NAME-captures, of state.storageClassName, and keeps it. In its place, a volume
+  # of your own. Several replicas need one, such as {persistentVolumeClaim: {claimName: NAME}} with ReadWriteMany.
   captureVolume: {}
   # Python modules for `type: module:Class`.
   customPlugins:

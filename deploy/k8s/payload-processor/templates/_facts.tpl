@@ -103,8 +103,16 @@ ones gets a ConfigMap of its own, so that an old pod never sends a new key along
 {{- end }}
 {{- $ownsLedger := not (empty $facts.keepsLedger) }}
 
+{{- $captures := include "payload-processor.captures" . | fromJson }}
+{{- $claimsForCaptures := and (not (empty $captures.folders)) (empty $values.captureVolume) }}
+{{- if and $claimsForCaptures $severalPods }}
+  {{- fail "replicas cannot share the claim that the chart makes for captures: set payloadProcessor.captureVolume to {persistentVolumeClaim: {claimName: NAME}} with a claim that is ReadWriteMany, or run one replica. With {emptyDir: {}}, captures end with their pod" }}
+{{- end }}
+
 {{- merge $facts (dict
-  "ownsLedger" $ownsLedger
+  "ownsVolume" (or $ownsLedger $claimsForCaptures)
+  "captures" $captures
+  "captureClaim" ($claimsForCaptures | ternary (print $values.name "-captures") "")
   "stateClaim" (and $ownsLedger (not ($values.state).volume) | ternary (print $values.name "-state") "")
   "name" $values.name
   "account" (printf "%s-%s" $values.name .Release.Name)

@@ -88,7 +88,7 @@ volumeMounts:
 - {name: payload-processor-config, mountPath: /config, readOnly: true}
 - {name: payload-processor-tmp, mountPath: /tmp}
 - {name: payload-processor-state, mountPath: /var/lib/payload-processor}
-{{- range $index, $folder := include "payload-processor.captureFolders" . | fromJsonArray }}
+{{- range $index, $folder := $facts.captures.folders }}
 - {name: payload-processor-captures, mountPath: {{ quote $folder }}{{ if $index }}, subPath: {{ quote $index }}{{ end }}}
 {{- end }}
 {{- if $facts.secret }}
@@ -146,9 +146,9 @@ volumeMounts:
   {{- else }}
   {{- ($values.state).volume | default (dict "emptyDir" dict) | toYaml | nindent 2 }}
   {{- end }}
-{{- if include "payload-processor.captureFolders" . | fromJsonArray }}
+{{- if $facts.captures.folders }}
 - name: payload-processor-captures
-  {{- $values.captureVolume | default (dict "emptyDir" dict) | toYaml | nindent 2 }}
+  {{- $values.captureVolume | default (dict "persistentVolumeClaim" (dict "claimName" $facts.captureClaim)) | toYaml | nindent 2 }}
 {{- end }}
 {{- with $facts.secret }}
 - name: payload-processor-gateway

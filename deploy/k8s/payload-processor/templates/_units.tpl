@@ -3,14 +3,14 @@
 {{- if kindIs "float64" . }}{{ toJson . }}{{ else }}{{ toString . }}{{ end -}}
 {{- end }}
 
-{{/* A size as the processor's flags take it, such as 64Mi, in bytes. */}}
+{{/* A size as the processor takes it, such as 64Mi, in bytes. */}}
 {{- define "payload-processor.bytes" -}}
 {{- $size := lower . | nospace | trimSuffix "b" }}
-{{- $units := dict "" 1 "k" 1000 "m" 1000000 "g" 1000000000 "ki" 1024 "mi" 1048576 "gi" 1073741824 }}
-{{- if not (regexMatch "^[0-9]+([kmg]i?)?$" $size) }}
-  {{- fail (printf "payloadProcessor.flags: %q is not a size such as 65536 or 64Mi" .) }}
+{{- $units := dict "" 1 "k" 1000 "m" 1000000 "g" 1000000000 "t" 1000000000000 "ki" 1024 "mi" 1048576 "gi" 1073741824 "ti" 1099511627776 }}
+{{- if not (regexMatch `^[0-9]+(\.[0-9]+)?([kmgt]i?)?$` $size) }}
+  {{- fail (printf "%q is not a size such as 65536 or 64Mi" .) }}
 {{- end }}
-{{- mul (regexFind "^[0-9]+" $size | atoi) (get $units (regexFind "[a-z]*$" $size)) }}
+{{- mulf (regexFind "^[0-9.]+" $size) (get $units (regexFind "[a-z]*$" $size)) | int64 }}
 {{- end }}
 
 {{/* A duration as the processor's flags take it, such as 90 or 1m30s, in whole seconds, rounded up. */}}

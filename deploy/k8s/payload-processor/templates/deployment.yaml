@@ -19,8 +19,8 @@ spec:
   selector:
     matchLabels: {app: {{ quote $facts.name }}}
   strategy:
-    {{- if $facts.ownsLedger }}
-    # A new pod on another node could not mount the ledger's volume while the old one has it.
+    {{- if $facts.ownsVolume }}
+    # A new pod on another node could not mount the volume of the ledger or the captures while the old one has it.
     type: Recreate
     {{- else }}
     type: RollingUpdate

@@ -1,11 +1,15 @@
 {{- $facts := include "payload-processor.facts" . | fromJson }}
 {{- $state := .Values.payloadProcessor.state | default dict }}
-{{- if $facts.stateClaim -}}
+{{- $sizes := dict }}
+{{- with $facts.stateClaim }}{{ $_ := set $sizes . ($state.size | default "1Gi") }}{{ end }}
+{{- with $facts.captureClaim }}{{ $_ := set $sizes . (include "payload-processor.captureClaimSize" $) }}{{ end }}
+{{- range $name, $size := $sizes }}
+---
 apiVersion: v1
 kind: PersistentVolumeClaim
-{{ include "payload-processor.metadata" (list . $facts.stateClaim $facts.podNamespace) }}
+{{ include "payload-processor.metadata" (list $ $name $facts.podNamespace) }}
   annotations:
-    # It holds what has been spent, so it outlives a rollback and an uninstall too.
+    # It holds what was spent or captured, so it outlives a rollback and an uninstall too.
     helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
@@ -13,5 +17,5 @@ spec:
   storageClassName: {{ quote . }}
   {{- end }}
   resources:
-    requests: {storage: {{ $state.size | default "1Gi" | quote }}}
+    requests: {storage: {{ quote $size }}}
 {{- end }}

@@ -50,7 +50,7 @@ provider:
     envoyPDB: {maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable }}}
     {{- end }}
     envoyDeployment:
-      {{- if $facts.ownsLedger }}
+      {{- if $facts.ownsVolume }}
       strategy: {type: Recreate}
       {{- end }}
       patch:
@@ -60,7 +60,7 @@ provider:
             template:
               spec:
                 enableServiceLinks: false
-                {{- if and $facts.ownsLedger $values.podSecurityContext.fsGroup }}
+                {{- if and (or $facts.ownsVolume $facts.captures.folders) $values.podSecurityContext.fsGroup }}
                 securityContext: {{ pick $values.podSecurityContext "fsGroup" | toJson }}
                 {{- end }}
                 {{- with $values.imagePullSecrets }}
