@@ -13,12 +13,13 @@ from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.translation import BACKEND_HEADER
 from payload_processor.capture.gist import gist_of
+from payload_processor.capture.pieces import without_tokens
 from payload_processor.capture.record import Call, Captured, Message, Stage, Summary
 from payload_processor.capture.recorder import MAX_EXCHANGE_BYTES, OpenStage, Recorder
 from payload_processor.capture.redaction import Redactor
 from payload_processor.capture.traffic import Traffic
 from payload_processor.decoding.errors import StreamError
-from payload_processor.pipeline.chain.plugin import ARRIVAL
+from payload_processor.pipeline.chain.plugin import ARRIVAL, RESPONSE_HOOKS
 
 _REPLY_ID_HEADERS = ("x-request-id", "request-id")  # where OpenAI's and Anthropic's SDKs look
 _MAX_NAME_CHARS, _MAX_EXCERPT_CHARS = 256, 200
@@ -95,9 +96,10 @@ def _stages(stages: list[OpenStage], request: Message, first_attempt: Message | 
         if opened.headers_before is not None and after is not None:
             stage.headers = _header_changes(opened.headers_before, after)
         has_left |= opened.headers_before is None or ":status" in opened.headers_before
-        if opened.texts_in:
+        if parts := {**opened.texts_in, **opened.texts_out}:
             stage.before, stage.after = (
-                "".join(it).encode(errors="replace") for it in (opened.texts_in, opened.texts_out)
+                "".join(piece for part in parts for piece in texts.get(part, ())).encode(errors="replace")
+                for texts in (opened.texts_in, opened.texts_out)
             )
         elif stage.after is not None and stage.before is None and not has_left:
             stage.before = request_body
@@ -149,12 +151,18 @@ def _redact(captured: Captured) -> Redactor:
         stage.headers = [
             (name, old and redactor.text(old), new and redactor.text(new)) for name, old, new in stage.headers
         ]
-        stage.before, stage.after = stage.before and clean(stage.before), stage.after and clean(stage.after)
+        is_reply = stage.hook in RESPONSE_HOOKS
+        stage.before, stage.after = (body and clean(body, is_reply=is_reply) for body in (stage.before, stage.after))
         stage.note = stage.note and redactor.text(stage.note)
         if stage.refusal:
             stage.refusal.message = redactor.text(stage.refusal.message)
     for answer in captured.side_answers:
         answer.asked, answer.text = clean(answer.asked), redactor.text(answer.text)
+    if redactor.was_quoted:  # tokens spell it again, in ways that only the model's tokenizer can read
+        for message in messages:
+            message.body = without_tokens(message.body)
+        for stage in stages:
+            stage.before, stage.after = (body and without_tokens(body) for body in (stage.before, stage.after))
     return redactor
 
 

@@ -1,5 +1,6 @@
 """Noting what happens to one request. This runs on the event loop, so it does little but keep references."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Any, Protocol
 
 from payload_processor.api.conditions import Conditions, put_under
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.events import Delta, Failed
+from payload_processor.api.events import Delta, Failed, PartKey
 from payload_processor.api.headers import Headers
 from payload_processor.api.http import HttpCall, Incoming
 from payload_processor.api.jsoncodec import dump_json
@@ -49,8 +50,9 @@ class OpenStage:
     headers_before: Headers | None = None
     headers_after: Headers | None = None
     encoded: bool = False  # so the first attempt has what it made
-    texts_in: list[str] = field(default_factory=list)
-    texts_out: list[str] = field(default_factory=list)
+    # By part, since a key could not be found among the pieces of parts that take turns.
+    texts_in: dict[PartKey | None, list[str]] = field(default_factory=lambda: defaultdict(list))
+    texts_out: dict[PartKey | None, list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
 @dataclass
@@ -187,16 +189,18 @@ class Recorder(Trace):
         if opened.step.plugin.declares("observes_only"):
             return
         if isinstance(given, str):
-            text, made = given, given if result is None else result if isinstance(result, str) else ""
-        else:
-            text = made = given.text if isinstance(given, Delta) else ""
-            if isinstance(result, list):
-                made = "".join(event.text for event in result if isinstance(event, Delta))
-                if failed := next((one for one in result if isinstance(one, Failed) and one is not given), None):
-                    opened.stage.refusal = Refusal(failed.status, None, failed.message)
-        if (text or made) and self.keeps(len(text) + len(made)):
-            opened.texts_in.append(text)
-            opened.texts_out.append(made)
+            made = given if result is None else result if isinstance(result, str) else ""
+            if self.keeps(len(given) + len(made)):
+                opened.texts_in[None].append(given)
+                opened.texts_out[None].append(made)
+            return
+        if isinstance(given, Delta) and self.keeps(len(given.text)):
+            opened.texts_in[given.key].append(given.text)
+        for event in result if isinstance(result, list) else (given,):
+            if isinstance(event, Delta) and self.keeps(len(event.text)):
+                opened.texts_out[event.key].append(event.text)
+            elif isinstance(event, Failed) and event is not given:
+                opened.stage.refusal = Refusal(event.status, None, event.message)
 
     def _note_body(self, stage: Stage, message: Any) -> None:
         if not isinstance(message, ServedRequest):

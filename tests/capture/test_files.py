@@ -8,39 +8,15 @@ import threading
 import pytest
 
 from payload_processor import Secret
-from payload_processor.capture import KEY_PURPOSE, writer
+from payload_processor.capture import writer
 from payload_processor.capture.files import MAGIC, Unreadable, capture_files
 from payload_processor.capture.library import Library
 from payload_processor.capture.redaction import Redactor
 from payload_processor.config.document import ConfigError
 from payload_processor.streaming import Limits
 from payload_processor.testing import BackendReply
+from tests.capture.support import REPLY, Capturing
 from tests.support import chat
-
-REPLY = BackendReply.saying("Hi", stream=False)
-
-
-class Capturing:
-    """The test kit, with the one plugin that is told that its traffic is real."""
-
-    def __init__(self, gateway, folder):
-        self.gateway, self.folder, self._plugin = gateway, folder, gateway.plugin("capture")
-        self._plugin._context.offline = False
-        self._plugin.start()
-
-    def send(self, id, body=None, reply=REPLY, **options):
-        headers = {"x-request-id": str(id), **options.pop("headers", {})}
-        return self.gateway.send(body or chat(), reply, headers=headers, **options)
-
-    def library(self):
-        self._plugin._writer.flush(60)
-        return Library(self.folder, self._plugin._context.derive_key(KEY_PURPOSE))
-
-    def ids(self):
-        return [entry.summary.id for entry in self.library().entries]
-
-    def dropped(self, reason):
-        return self.gateway.metric("payload_processor_captures_dropped_total", reason=reason)
 
 
 @pytest.fixture
