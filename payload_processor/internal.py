@@ -10,7 +10,9 @@ from payload_processor.api.credentials import (
     split_keys,
 )
 from payload_processor.api.errors import Fault
+from payload_processor.api.events import PartKey
 from payload_processor.api.files import FileChanges, config_path, file_text, looks
+from payload_processor.api.following import Follow, PartFollower, keep_text
 from payload_processor.api.headers import assigned_headers
 from payload_processor.api.http import HttpCall, Incoming, ReplyTooLarge
 from payload_processor.api.jsoncodec import repeats_a_key
@@ -21,7 +23,7 @@ from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
 from payload_processor.api.pinning import PinReport, PinsServers
 from payload_processor.api.spending import DailyTotal, Spending, Standing
 from payload_processor.api.suggestions import suggest_or_list
-from payload_processor.api.translation import BACKEND_HEADER, MappedFrames
+from payload_processor.api.translation import BACKEND_HEADER, MappedFrames, Skim
 from payload_processor.config.context import recollection_of
 from payload_processor.decoding.delta_frame import DeltaFrame, Mould
 from payload_processor.decoding.stencil import Stencil
@@ -70,6 +72,7 @@ __all__ = [
     "FallbackRoute",
     "Fault",
     "FileChanges",
+    "Follow",
     "GeminiNormaliser",
     "HttpCall",
     "Incoming",
@@ -78,6 +81,8 @@ __all__ = [
     "Mcp",
     "Mould",
     "Origin",
+    "PartFollower",
+    "PartKey",
     "PinReport",
     "PinsServers",
     "Recollection",
@@ -86,6 +91,7 @@ __all__ = [
     "ResponsesWriter",
     "Route",
     "Signatures",
+    "Skim",
     "Spending",
     "Standing",
     "Stencil",
@@ -106,6 +112,7 @@ __all__ = [
     "guarded_texts",
     "is_from_google_client",
     "is_gateway_item_id",
+    "keep_text",
     "key_of",
     "known_caller",
     "listed",

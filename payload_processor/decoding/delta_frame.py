@@ -26,7 +26,7 @@ class Mould:
     holes: tuple[bytes, ...]  # the pattern of each
     text_at: int  # places among the pieces
     number_at: int  # or 0
-    payload: slice
+    payload: slice | None  # its place in a frame. None if the pieces are those of the payload alone.
     event: str | None
     id: str | None
     around: tuple[bytes, bytes] | None  # all that is before and after the text, if only spaces vary besides
@@ -38,18 +38,33 @@ class Mould:
 
 
 class DeltaFrame(Frame):
+    """One is made for every token and seldom looked into, so it finds a frame's other fields when asked."""
+
     __slots__ = ("mould", "pieces", "text")
+    stray = ""
 
     def __init__(self, raw: bytes, mould: Mould, pieces: Sequence[bytes], text: str) -> None:
         self.raw = raw
-        self.payload = raw[mould.payload]
-        self.event = mould.event
-        self.id = mould.id
-        self.stray = ""
         self._json = UNPARSED
         self.mould = mould
         self.pieces = pieces
         self.text = text
+
+    @property
+    def payload(self) -> bytes:  # type: ignore[override]
+        return b"".join(self.pieces) if (inner := self.mould.payload) is None else self.raw[inner]
+
+    @property
+    def event(self) -> str | None:  # type: ignore[override]
+        return self.mould.event
+
+    @property
+    def id(self) -> str | None:  # type: ignore[override]
+        return self.mould.id
+
+    def __reduce__(self) -> tuple[type[Frame], tuple[bytes, bytes, str | None, str | None]]:
+        """A hook may copy an event, and the default way would assign to these properties."""
+        return Frame, (self.raw, self.payload, self.event, self.id)
 
     @classmethod
     def cut(cls, frame: Frame, field: str, *, is_ours: bool = False, payload: bytes | None = None) -> Self | None:
@@ -77,7 +92,7 @@ class DeltaFrame(Frame):
         if b"\\" in b"".join(fixed):  # without escapes a key has one spelling, so the one found is the one read
             return None
         text_at, number_at = (2 * holes.index(hole) + 1 if hole in holes else 0 for hole in (_TEXT, _NUMBER))
-        inner = slice(start, end - len(raw) or None)
+        inner = slice(start, end - len(raw)) if payload is None else None
         both = (fixed[0], fixed[1] + fixed[2]) if len(holes) == 2 else None
         mould = Mould(fixed, holes, text_at, number_at, inner, frame.event, frame.id, both, is_ours)
         same = cls(raw, mould, pieces, load_json(pieces[text_at]))

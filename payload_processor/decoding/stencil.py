@@ -6,7 +6,7 @@ from typing import Self
 
 from orjson import JSONDecodeError, loads
 
-from payload_processor.api.events import Delta, Event, ReasoningDelta, TextDelta, ToolCallDelta
+from payload_processor.api.events import Delta, Event, PartKey, ReasoningDelta, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
 from payload_processor.decoding.delta_frame import DeltaFrame, Mould
 from payload_processor.decoding.framing import FrameDecoder, SseDecoder
@@ -31,9 +31,7 @@ class Stencil:
     """
 
     # Of the run.
-    _kind: type[Delta]
-    _part: int
-    _choice: int
+    key: PartKey
     _mould: Mould
     _pieces: Sequence[bytes]
 
@@ -54,56 +52,61 @@ class Stencil:
         can_unwrap = framing is None or type(framing) is SseDecoder or "payload_in" in vars(type(framing))
         return cls(normaliser, framing) if can_unwrap and "delta_field" in vars(type(normaliser)) else None
 
-    def text_in(self, chunk: bytes, *, is_read: bool = True, is_framed: bool = False) -> str:
-        """The text, if the chunk is exactly one frame that fits. The framing need not be fed it."""
-        if not self.fixed or (self._pending and not is_framed) or len(chunk) > self._max_bytes:
+    def text_in(self, chunk: bytes) -> str:
+        """Reads a chunk if it is exactly one frame that fits, and gives its text. The framing need not be fed it."""
+        if self._pending or not (text := self._fit(chunk)):
+            return ""
+        if self._tells:
+            self._skip(text)
+        return text
+
+    def frame_in(self, chunk: bytes) -> DeltaFrame | None:
+        """The same as a frame, which has yet to be read."""
+        if self._pending or not (text := self._fit(chunk)):
+            return None
+        return DeltaFrame(chunk, self._mould, self._pieces, text)
+
+    def fitting(self, frame: Frame) -> DeltaFrame | None:
+        """The same for a frame that came among others, in pieces, or from a writer."""
+        if type(frame) is DeltaFrame:
+            return frame if frame.text and frame.mould.fixed == self.fixed else None
+        if self._unwrap or not (text := self._fit(frame.raw)):
+            return None
+        return DeltaFrame(frame.raw, self._mould, self._pieces, text)
+
+    def take(self, frame: DeltaFrame) -> bool:
+        """Reads a frame if it fits."""
+        if frame.mould.fixed != self.fixed or not frame.text:
+            return False
+        self._misses = 0
+        if self._tells:
+            self._skip(frame.text)
+        return True
+
+    def delta(self, text: str, frame: Frame | None = None) -> Delta:
+        """One more of the run's part."""
+        kind, part, choice = self.key
+        return kind(text, part, choice, frame=frame)
+
+    def _fit(self, raw: bytes) -> str:
+        if not self.fixed or len(raw) > self._max_bytes:
             return ""
         if (cut := self._cut) is None:
             cut = self._cut = self._mould.pattern().fullmatch
-        found = cut(chunk if self._unwrap is None else self._unwrap(chunk) or b"")
+        found = cut(raw if self._unwrap is None else self._unwrap(raw) or b"")
         if found is None or (pieces := found.groups())[::2] != self.fixed:
             return ""
         try:
             text: str = loads(pieces[self._mould.text_at])
         except JSONDecodeError:  # broken, or a string that needs `load_json`
             return ""
-        self._misses = 0
-        if not is_read:
-            self._pieces = pieces
-        elif self._tells:
-            self._skip(text)
+        self._misses, self._pieces = 0, pieces
         return text
-
-    def frame_in(self, chunk: bytes, *, is_framed: bool = False) -> DeltaFrame | None:
-        """The same as a frame, which has yet to be read."""
-        if not (text := self.text_in(chunk, is_read=False, is_framed=is_framed)):
-            return None
-        frame = DeltaFrame(chunk, self._mould, self._pieces, text)
-        if self._unwrap:
-            frame.payload = b"".join(self._pieces)
-        return frame
-
-    def delta_in(self, frame: Frame) -> Delta | None:
-        """Reads a frame if it fits. The delta's own is a `DeltaFrame`."""
-        if type(frame) is not DeltaFrame:  # it came among others or in pieces
-            if not self.fixed or self._unwrap or (fitting := self.frame_in(frame.raw, is_framed=True)) is None:
-                return None
-            frame = fitting
-        if not (text := frame.text) or frame.mould.fixed != self.fixed:
-            return None
-        self._misses = 0
-        if self._tells:
-            self._skip(text)
-        return self._kind(text, self._part, self._choice, frame=frame)
-
-    def delta(self, text: str) -> Delta:
-        """One more of the run's part."""
-        return self._kind(text, self._part, self._choice)
 
     def read(self, frame: Frame) -> list[Event]:
         """In place of the normaliser's own."""
-        if delta := self.delta_in(frame):
-            return [delta]
+        if (fitting := self.fitting(frame)) and self.take(fitting):
+            return [self.delta(fitting.text, fitting)]
         self.put_away()
         self.learn(frame, events := self._normaliser.read(frame))
         return events
@@ -136,5 +139,5 @@ class Stencil:
         else:
             model = DeltaFrame.cut(frame, field, payload=self._unwrap(frame.raw) or b"" if self._unwrap else None)
         if model and model.text == delta.text:
-            self._kind, self._part, self._choice = delta.key
+            self.key = delta.key
             self._mould, self.fixed, self._cut = model.mould, model.mould.fixed, None

@@ -1,5 +1,6 @@
 """The response's messages, in each of Envoy's body modes."""
 
+from collections.abc import Callable
 from time import perf_counter
 
 from payload_processor.api.compression import is_compressed
@@ -38,6 +39,7 @@ class ResponseSide:
         "_status",
         "done",
         "holding",
+        "relay",
         "saw_body",
     )
 
@@ -52,6 +54,7 @@ class ResponseSide:
         self._status: int | None = None
         self._remaining: int | None = None
         self.holding = False  # the headers reply
+        self.relay: Callable[[bytes], bytes | None] | None = None  # once a chunk needs no more than its flow's `relay`
         self.saw_body = False
         self.done = False  # the gRPC stream can close without losing anything
 
@@ -121,6 +124,7 @@ class ResponseSide:
             return [await self._one_reply(flow, data, end)]
         if flow is None:
             self._pass(end)
+            self.relay = bytes
             return wire.pieces("response_body", data, end)
         output = await flow.feed(data, end)
         if flow.progress is CUT_SHORT:
@@ -137,6 +141,7 @@ class ResponseSide:
             return replies + wire.pieces("response_body", output, end) if output or end else replies
         if flow.response.tracked_headers.has_changes():
             self._report_late_changes(flow)
+        self.relay = flow.relay
         return wire.pieces("response_body", output, end) if output or end else []
 
     async def _send_ahead(self, output: bytes) -> None:

@@ -103,6 +103,21 @@ class Session:
         """Whether the reply will come through `push`."""
         return self._first_reply is not None and self._first_reply.task is not None
 
+    def relay(self, data: bytes) -> list[bytes] | None:
+        """A quick `handle` for most chunks of a stream. A transport may try it first. After None, `handle` is next."""
+        side, exchange = self._response, self._exchange
+        if side is None or (relay := side.relay) is None or exchange is None or not (chunk := wire.chunk_in(data)):
+            return None
+        try:
+            if (output := relay(chunk)) is None:
+                return None
+            replies = wire.pieces("response_body", output, False) if output else []
+            if exchange.state.metadata != self._metadata:
+                self._add_metadata(exchange, replies)
+        except Exception as error:
+            return self._end_with(error)
+        return replies
+
     async def handle(self, data: bytes) -> list[bytes]:
         """Takes a serialised ProcessingRequest, and gives serialised ProcessingResponses."""
         if self.done:
@@ -110,7 +125,7 @@ class Session:
         if exchange := self._exchange:
             exchange.hooks.renew_deadline()
         try:
-            if (side := self._response) and (chunk := wire.chunk_in(data)):  # by far the commonest
+            if (side := self._response) and (chunk := wire.chunk_in(data)):
                 replies = await side.on_body(chunk, False)
                 self.done = side.done
             elif side and data == wire.RESPONSE_END:
@@ -317,6 +332,12 @@ class TracedSession(Session):
     """Shows the request's trace each message. It is a class of its own so that other streams pay nothing for that."""
 
     __slots__ = ()
+
+    def relay(self, data: bytes) -> list[bytes] | None:
+        if (replies := super().relay(data)) is not None and (exchange := self._exchange) and exchange.trace:
+            exchange.trace.heard(data)
+            self._shown(replies)
+        return replies
 
     async def handle(self, data: bytes) -> list[bytes]:
         if (exchange := self._exchange) and exchange.trace and not self.done:

@@ -1,7 +1,7 @@
 """Reading Envoy's headers and building our replies."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from struct import Struct
 from typing import Any
 
@@ -19,7 +19,7 @@ METADATA_NAMESPACE = "payload_processor"
 MAX_PIECE_BYTES = 62000
 FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
 # Envoy ends every message with its field 8, `metadata_context`, which is empty unless it is set to forward some.
-_NO_CONTEXT = b"\x42\x00"
+NO_CONTEXT = b"\x42\x00"
 _MAX_CHUNK_BYTES = 4096
 _MAX_KEPT_CHARS = 32  # enough for the name of a backend
 _pack_number = Struct("<d").pack
@@ -28,8 +28,8 @@ Push = Callable[[list[bytes]], Awaitable[None]]
 
 
 # After an HTTP/1.1 body, Envoy tells of its end in a message of its own.
-REQUEST_END = pb.ProcessingRequest(request_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + _NO_CONTEXT
-RESPONSE_END = pb.ProcessingRequest(response_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + _NO_CONTEXT
+REQUEST_END = pb.ProcessingRequest(request_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + NO_CONTEXT
+RESPONSE_END = pb.ProcessingRequest(response_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + NO_CONTEXT
 
 
 def chunk_in(message: bytes) -> bytes | None:
@@ -38,16 +38,16 @@ def chunk_in(message: bytes) -> bytes | None:
     Between two chunks the parser's code leaves the CPU's caches, and running it costs a tenth of a whole chunk.
     """
     before = _before_chunk(len(message)) if len(message) <= _MAX_CHUNK_BYTES else None
-    if before and message.startswith(before) and message.endswith(_NO_CONTEXT):
+    if before and message.startswith(before) and message.endswith(NO_CONTEXT):
         return message[len(before) : -2]
     return None
 
 
-@lru_cache(maxsize=_MAX_CHUNK_BYTES)
+@cache
 def _before_chunk(message_size: int) -> bytes:
     """What protobuf writes before the body in such a message. Nothing if none has this size."""
     for before_size in (4, 5, 6):  # two tags, and two lengths of one or two bytes
-        body = bytes(max(message_size - before_size - len(_NO_CONTEXT), 0))
+        body = bytes(max(message_size - before_size - len(NO_CONTEXT), 0))
         data = pb.ProcessingRequest(response_body=pb.HttpBody(body=body)).SerializeToString()
         if body and len(data) == before_size + len(body):
             return data[:before_size]

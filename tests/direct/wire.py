@@ -53,6 +53,9 @@ class Echo:
         self.seen = []
         self.done = False
 
+    def relay(self, data):
+        return None
+
     async def handle(self, data):
         self.seen.append(data)
         if data == b"wait":

@@ -15,6 +15,8 @@ from payload_processor import Completed, Delta, PartEnded, ReasoningDelta, Rejec
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.decoding.stencil import Stencil
+from payload_processor.extproc.session import Session
+from payload_processor.pipeline.reply.event_stage import EventStage
 from payload_processor.pipeline.reply.sweep import Sweep
 from payload_processor.streaming import ChatNormaliser, EventDecoder, JsonLinesDecoder
 from payload_processor.testing import Harness
@@ -76,6 +78,7 @@ FIELDS = {  # some make the gateway hold the reply to a promise, or give a tool 
 METER = {"type": "token-usage"}
 KEYS = {"type": "client-keys", "parameters": {"clients": [{"name": "a", "keys": [{"sha256": "0" * 64}]}]}}
 RULE = {"side": "model", "allow": ["send"], "arguments": {"n": {"pattern": "12"}}}
+ANY_CALL = {"side": "model", "allow": ["*"]}
 POLICY = {"type": "tool-policy", "parameters": {"rules": [RULE]}}
 GUARDS = [deny("bluebird"), redact(directions=["response"])]
 CHAINS = {
@@ -85,18 +88,22 @@ CHAINS = {
     "company": [KEYS, *GUARDS, METER, WATCH],
     "edited": [WATCH, *GUARDS, OBEY, {**OBEY, "name": "again"}],
     "policed": [POLICY, OBEY],
+    # All hooks of these follow a part as bare text.
+    "counted": [METER, deny("bluebird", action="log")],
+    "guarded": [KEYS, *GUARDS, METER],
+    "governed": [{**POLICY, "parameters": {"rules": [ANY_CALL]}}, *GUARDS],
 }
 OWN_APIS = {CHAT: "chat", COMPLETIONS: "completions", MESSAGES: "messages", RESPONSES: "responses", GEMINI: "gemini"}
 # The client's API, the backend's API and its provider, and the chains.
 ROUTES = [
-    *((path, api, None, "watched logged company edited policed") for path, api in OWN_APIS.items()),
-    *((path, "messages", "anthropic", "bare company edited") for path in (CHAT, MESSAGES, RESPONSES, GEMINI)),
-    (RESPONSES, "responses", "openai", "watched company"),
+    *((path, api, None, "watched logged edited policed counted guarded governed") for path, api in OWN_APIS.items()),
+    *((path, "messages", "anthropic", "bare guarded edited") for path in (CHAT, MESSAGES, RESPONSES, GEMINI)),
+    (RESPONSES, "responses", "openai", "counted company guarded"),
     (MESSAGES, "responses", "openai", "watched"),
-    (MESSAGES, "chat", "openai", "watched edited"),
+    (MESSAGES, "chat", "openai", "counted guarded edited"),
     (CHAT, "chat", "huggingface", "watched"),
     (CHAT, "chat", "mistral", "watched"),
-    (CHAT, "converse", "bedrock", "watched company"),
+    (CHAT, "converse", "bedrock", "watched guarded"),
     (CHAT, "gemini", "gemini", "watched"),
     (CHAT, "cohere", "cohere", "watched"),
     (COMPLETIONS, "generate", "huggingface", "bare edited"),
@@ -141,16 +148,20 @@ def test_a_stream_gives_the_same_either_way(monkeypatch, path, api, provider, ch
     plugins = CHAINS[chain] + ([{"type": "translate", "parameters": {"backends": [backend]}}] if provider else [])
     first = Random(path + api + chain).randrange(10**6)
     seeds, counts = range(first, first + STREAMS), Counter()
-    counting(monkeypatch, counts, Stencil, "text_in")
+    counting(monkeypatch, counts, Stencil, "_fit")
+    counting(monkeypatch, counts, EventStage if CHAINS[chain] else Session, "relay")
     with Harness(config(*plugins), limits=Limits(max_frame_bytes=900 if first % 4 == 0 else 100_000)) as gateway:
         quick = [play(gateway, plugins, path, api, seed) for seed in seeds]
-        assert counts.pop("text_in") > STREAMS
+        assert counts.pop("_fit") > STREAMS
+        assert (
+            counts["relay"] > STREAMS or WATCH in plugins or OBEY in plugins or (path == GEMINI and not CHAINS[chain])
+        )
 
         monkeypatch.setattr(DeltaFrame, "cut", lambda *_, **__: None)
         monkeypatch.setattr(Sweep, "passes", lambda *_: False)
         for seed, expected in zip(seeds, quick, strict=True):
             assert play(gateway, plugins, path, api, seed) == expected
-    assert not counts["text_in"]
+    assert not counts["_fit"]
 
 
 def test_a_damaged_bedrock_frame_is_left_to_the_framing():
@@ -174,11 +185,11 @@ def test_a_subclass_is_shown_every_frame():
 def test_a_stream_that_does_not_fit_is_seldom_tried_again(monkeypatch):
     counts, decoder = Counter(), EventDecoder(ChatNormaliser())
     counting(monkeypatch, counts, ChatNormaliser, "delta_field")
-    counting(monkeypatch, counts, Stencil, "delta_in")
+    counting(monkeypatch, counts, Stencil, "take")
     for number in range(50):
         data = sse(chunk({"content": "a"}, created=number)).encode()
         assert list(decoder.feed(data))[-1] == TextDelta("a")
     assert +counts == {"delta_field": 5}
     for _ in range(16):
         assert list(decoder.feed(data)) == [TextDelta("a")]
-    assert counts["delta_in"] == 1
+    assert counts["take"] == 1

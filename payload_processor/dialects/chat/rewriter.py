@@ -7,6 +7,7 @@ from payload_processor.api.events import (
     Delta,
     Event,
     Opaque,
+    PartKey,
     ReasoningDelta,
     Started,
     ToolCallDelta,
@@ -93,15 +94,15 @@ class ChunkRewriter(DeltaRewriter):
         self._finished: dict[int, bool] = {}  # per choice that the client has met
         self._read_calls: set[int] = set()  # the choices in which the backend made any
 
-    def follow(self, frame: DeltaFrame, old: Delta, text: str | None, may_write: bool) -> list[Frame] | None:
+    def follow(self, frame: DeltaFrame, key: PartKey, text: str | None, may_write: bool) -> list[Frame] | None:
         if self._held or self._logprobs or self._renumbered or self._model is not None:
             return None
-        kind, is_ours = type(old), frame.mould.is_ours
-        if kind is ToolCallDelta and (old.part not in self._calls.get(old.choice, ()) or (text == "" and not is_ours)):
+        (kind, part, choice), is_ours = key, frame.mould.is_ours
+        if kind is ToolCallDelta and (part not in self._calls.get(choice, ()) or (text == "" and not is_ours)):
             return None
         self._edited = self._edited or text is not None
         if not is_ours and (text is not None or self._text.owed):  # no log probabilities follow ours
-            self._text.pass_on((kind, old.part, old.choice), old.text, old.text if text is None else text)
+            self._text.pass_on(key, frame.text, frame.text if text is None else text)
         return [frame] if text is None else [frame.with_text(text)] if text or not is_ours else []
 
     def rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:

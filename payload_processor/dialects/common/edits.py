@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from payload_processor.api.dialect import Text
-from payload_processor.api.events import Delta, Event, Opaque, TextDelta, ToolCallDelta
+from payload_processor.api.events import Delta, Event, Opaque, PartKey, TextDelta, ToolCallDelta
 from payload_processor.api.frames import Frame
 from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.dialects.common.side_texts import SideTextDelta
@@ -16,10 +16,10 @@ class DeltaRewriter(ABC):
     """A rewriter with a short way for a frame that continues the last one's delta."""
 
     @abstractmethod
-    def follow(self, frame: DeltaFrame, old: Delta, text: str | None, may_write: bool) -> list[Frame] | None:
+    def follow(self, frame: DeltaFrame, key: PartKey, text: str | None, may_write: bool) -> list[Frame] | None:
         """What `rewrite` would give, or None to leave the frame to that.
 
-        `text` is what hooks made of the text of `old`, or None if they kept it. `may_write` comes with any `text`,
+        `text` is what hooks made of the frame's text, or None if they kept it. `may_write` comes with any `text`,
         and says that `rewrite` is known to write such a frame as its `with_text` does.
         """
 

@@ -53,7 +53,7 @@ class ContentRewriter(DeltaRewriter):
         self._envelope: Json = {}
         self._model: str | None = None  # set if a hook renamed it
 
-    def follow(self, frame: DeltaFrame, old: Delta, text: str | None, may_write: bool) -> list[Frame] | None:
+    def follow(self, frame: DeltaFrame, key: PartKey, text: str | None, may_write: bool) -> list[Frame] | None:
         if self._calls or self._model or self._first_signatures or self._held or text == "":
             return None
         return [frame if text is None else frame.with_text(text)]

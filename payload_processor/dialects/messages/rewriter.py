@@ -10,6 +10,7 @@ from payload_processor.api.events import (
     Event,
     Opaque,
     PartEnded,
+    PartKey,
     ReasoningDelta,
     Signature,
     Started,
@@ -74,14 +75,15 @@ class BlockRewriter(DeltaRewriter):
         self._output_tokens = 0
         self._read_calls = self._sent_calls = False
 
-    def follow(self, frame: DeltaFrame, old: Delta, text: str | None, may_write: bool) -> list[Frame] | None:
-        block = self._by_source[old.part]
-        if block.index != old.part or self._stops or self._ending:
+    def follow(self, frame: DeltaFrame, key: PartKey, text: str | None, may_write: bool) -> list[Frame] | None:
+        _, part, _ = key
+        block = self._by_source[part]
+        if block.index != part or self._stops or self._ending:
             return None
         if text is not None:
             block.edited = True
         if block.arguments:
-            block.arguments.add(old.text if text is None else text)
+            block.arguments.add(frame.text if text is None else text)
         return [frame] if text is None else [frame.with_text(text)] if text else []
 
     def rewrite(self, frame: Frame | None, read: list[Event], kept: list[Event]) -> list[Frame]:

@@ -14,8 +14,7 @@ from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.responses import shapes
 from payload_processor.dialects.responses.shapes import Json
 
-_NUMBER_KEY = b'"sequence_number"'
-_NUMBER = re.compile(_NUMBER_KEY + rb"\s*:\s*(\d{1,15})")
+_LAST_NUMBER = re.compile(rb'.*"sequence_number"\s*:\s*(\d{1,15})', re.DOTALL)
 _MAX_ID_CHARS = 2048
 _OVERFLOW = "context_length_exceeded"  # Codex explains this one in its own words, and does not try again
 _WORTH_RETRYING = (408, 409)
@@ -33,7 +32,7 @@ class FailedResponse:
     def note(self, sent: bytes) -> None:
         if self._identity is None and b"response." in sent:
             self._identity = self._read_identity(sent)
-        if found := _NUMBER.match(sent, max(sent.rfind(_NUMBER_KEY), 0)):
+        if found := _LAST_NUMBER.match(sent):
             self._next_number = int(found[1]) + 1
 
     def frames(self, error: Reject, error_frame: Frame) -> list[Frame]:

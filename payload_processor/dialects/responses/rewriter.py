@@ -2,7 +2,17 @@
 
 from typing import NamedTuple
 
-from payload_processor.api.events import Completed, Delta, Event, Opaque, PartEnded, Started, TextDelta, ToolCallDelta
+from payload_processor.api.events import (
+    Completed,
+    Delta,
+    Event,
+    Opaque,
+    PartEnded,
+    PartKey,
+    Started,
+    TextDelta,
+    ToolCallDelta,
+)
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
@@ -59,7 +69,7 @@ class ItemRewriter(DeltaRewriter):
         self._run: Part | None = None  # of the last delta event
         self._last_edited: DeltaFrame | None = None  # by `follow`, and owed to that part as its template
 
-    def follow(self, frame: DeltaFrame, old: Delta, text: str | None, may_write: bool) -> list[Frame] | None:
+    def follow(self, frame: DeltaFrame, key: PartKey, text: str | None, may_write: bool) -> list[Frame] | None:
         part, number = self._run, frame.number
         if part is None or part.logprobs or part.item.index != part.item.source or number is None:
             return None
@@ -70,8 +80,8 @@ class ItemRewriter(DeltaRewriter):
             self._hooks_edit = self._renumbers_events = True
             self._last_edited = frame
         if text is not None or self._text.owed:
-            self._text.pass_on((type(old), old.part, 0), old.text, old.text if text is None else text)
-        text, number = old.text if text is None else text, self._next_number if is_written else number
+            self._text.pass_on(key, frame.text, frame.text if text is None else text)
+        text, number = frame.text if text is None else text, self._next_number if is_written else number
         self._keep(part, text)
         self._next_number = number + 1
         return [frame.with_text(text, number) if is_written else frame]

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Coroutine, Generator
+from collections.abc import Awaitable, Coroutine, Generator, Sequence
 from functools import partial
 from inspect import isawaitable, iscoroutine
 from time import perf_counter
 from typing import Any, TypeVar
 
+from payload_processor.api.context import Series
 from payload_processor.api.errors import Answer, Fault, Reject
+from payload_processor.api.events import PartKey
+from payload_processor.api.following import Follow, PartFollower
+from payload_processor.api.response import InferenceResponse
 from payload_processor.pipeline.calling.awaiting import is_cancellation, settled
 from payload_processor.pipeline.calling.misuse import EDIT_IN_PLACE, result_problem
 from payload_processor.pipeline.calling.served import ServedState
@@ -21,6 +25,7 @@ from payload_processor.pipeline.chain.trace import Trace
 log = logging.getLogger(__name__)
 _TIMEOUT_CODE = "hook_timeout"
 _Error = TypeVar("_Error", bound=BaseException)
+Follower = tuple[Step, Follow, Series]  # and the series that times it
 
 
 def internal_error() -> Fault:
@@ -93,6 +98,24 @@ class HookCaller:
         else:
             log.error("a plugin failed", extra=where, exc_info=error)
         return _blame(step, internal_error())
+
+    def blamed(self, step: Step, error: Exception) -> Reject:
+        """What ends the reply when a step's follower raises."""
+        return _blame(step, error) if isinstance(error, Reject) else self.failed(step, error)
+
+    def followers(self, steps: Sequence[Step], response: InferenceResponse, key: PartKey) -> list[Follower] | None:
+        """None unless each of these event hooks can take the part's next deltas as bare text."""
+        found = []
+        for step in steps:
+            plugin = step.plugin.instance
+            if step.supervised or step.seconds is None or not isinstance(plugin, PartFollower):
+                return None
+            if (follow := plugin.follow_part(self._state, response, key)) is None:
+                return None
+            if self._trace:
+                follow = partial(_traced, self._trace, step, response, key, follow)
+            found.append((step, follow, step.seconds))
+        return found
 
     def _supervision_of(self, plugin: Plugin) -> Supervision:
         if self._supervised is None:
@@ -206,6 +229,21 @@ class HookCaller:
         self._runtime.metrics.plugin_errors.labels(step.plugin.name, step.hook).inc()
         log.error(for_log, extra={"plugin": step.plugin.name, "hook": step.hook})
         return _blame(step, Fault(504, message, code=_TIMEOUT_CODE))
+
+
+def _traced(
+    trace: Trace, step: Step, response: InferenceResponse, key: PartKey, follow: Follow, text: str
+) -> str | None:
+    """A trace is shown the call of the hook that its follower stands for."""
+    kind, part, choice = key
+    trace.before_hook(step, (response, delta := kind(text, part, choice)))
+    try:
+        kept = follow(text)
+    except Exception as error:
+        trace.after_hook(step, None, error)
+        raise
+    trace.after_hook(step, None if kept is None or kept == text else [delta.with_text(kept)] if kept else [], None)
+    return kept
 
 
 def _blame(step: Step, error: _Error) -> _Error:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from time import perf_counter
 from typing import Any
 
 from payload_processor.api.errors import Answer, Reject
 from payload_processor.api.events import Completed, Delta, Event, Failed, PartEnded
+from payload_processor.api.following import MAX_FOLLOWED_CHARS
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.delta_frame import NUMBER_FIELD, DeltaFrame
@@ -17,7 +19,7 @@ from payload_processor.dialects.common.held_text import say_the_same
 from payload_processor.dialects.common.leftovers import Copies, NoLeftovers
 from payload_processor.dialects.common.named_events import event_of
 from payload_processor.dialects.common.side_texts import SweptTextDelta
-from payload_processor.pipeline.calling.hook_caller import Pending
+from payload_processor.pipeline.calling.hook_caller import Follower, Pending
 from payload_processor.pipeline.calling.misuse import events_problem, keeps_event
 from payload_processor.pipeline.calling.served import ServedResponse
 from payload_processor.pipeline.chain.plugin import HookMisuse, Step
@@ -59,10 +61,11 @@ class EventStage:
         self._rewriter = exchange.dialect.rewriter(
             limits, observed=self._observed, hide_usage=exchange.hide_usage, copies=self.copies
         )
-        self._follower = self._rewriter if isinstance(self._rewriter, DeltaRewriter) else None
+        self._delta_rewriter = self._rewriter if isinstance(self._rewriter, DeltaRewriter) else None
         self._ready: list[Frame] = []  # of the frames that waited in the sweep
         self._history: tuple[list[Event], list[Event]] | None = None  # what a whole reply said, and what was kept
         self.stencil = Stencil.of(self.normaliser, framing)
+        self._followers: list[Follower] | None = None  # of the stencil's run
         self._writes_text_only = False  # in this run, an edit is known to change nothing else in a frame
         self.edited = False
         self.completed = False
@@ -80,44 +83,74 @@ class EventStage:
         """Whether hooks did more to it than hold text back for a while."""
         return self.edited and not (self._history and say_the_same(*self._history))
 
+    def relay(self, frame: DeltaFrame) -> list[Frame] | None:
+        """`process`, if the frame continues the last one's delta and all hooks follow its part. Otherwise None."""
+        stencil, text, edited = self.stencil, frame.text, None
+        if stencil is None:
+            return None
+        if (followers := self._followers) is None and stencil.fixed:
+            followers = self._followers = self._hooks.followers(self._steps, self._response, stencil.key)
+        if followers is None or len(text) > MAX_FOLLOWED_CHARS or not stencil.take(frame):
+            return None
+        started = perf_counter()
+        for step, follow, seconds in followers:
+            try:
+                kept = follow(text)
+            except Exception as error:
+                raise self._hooks.blamed(step, error) from None
+            finally:
+                seconds.observe((ended := perf_counter()) - started)
+            if kept is not None and kept != text:
+                self._note_edit(step)
+                if not (text := (edited := kept)):
+                    break
+            started = ended
+        return [frame] if self._observed else self._rewrite_text(stencil, frame, edited)
+
     async def process(self, frame: Frame) -> list[Frame]:
         """A frame that continues the last one's delta has no leftovers, and goes straight to the hooks."""
-        if self.stencil is None or (old := self.stencil.delta_in(frame)) is None:
+        if (stencil := self.stencil) is None or (fitting := stencil.fitting(frame)) is None:
             return await self._process(frame)
-        delta = old
-        fitting: Any = old.frame
+        if (frames := self.relay(fitting)) is not None:
+            return frames
+        stencil.take(fitting)
+        delta = old = stencil.delta(fitting.text, fitting)
         steps = iter(self._steps)
         for step in steps:
             result = self._hooks.start(step, (self._response, delta))
             if result is None or (type(result) is Pending and (result := await result) is None):
                 continue
             is_edit = not self._observed and _edits_text(result, delta)
-            is_sound = is_edit or (type(result) is list and not result and not self._observed)
-            if (kept := result if is_sound else self._checked(step, delta, result)) is None:
+            if (kept := result if is_edit else self._checked(step, delta, result)) is None:
                 continue
-            self.edited = True
-            if step not in self._guards:
-                self.copies.are_guarded = False
+            self._note_edit(step)
             if is_edit:
                 delta = result[0]
                 continue
             if not kept:
-                return self._rewrite_delta(fitting, old, kept, "")
+                return self._rewrite_text(stencil, fitting, "")
             if type(kept[-1]) is Completed:
                 self._end_parts(kept, ())
-            return self._rewrite_delta(fitting, old, await self._run_steps(steps, [old], kept), None)
+            self._writes_text_only = fitting.mould.is_ours
+            return self._rewriter.rewrite(fitting, [old], await self._run_steps(steps, [old], kept))
         if self._observed:
             return [fitting]
-        return self._rewrite_delta(fitting, old, None if delta is old else [delta], delta.text)
+        return self._rewrite_text(stencil, fitting, None if delta is old else delta.text)
 
-    def _rewrite_delta(self, frame: DeltaFrame, old: Delta, kept: list[Event] | None, text: str | None) -> list[Frame]:
-        """`kept` is None if hooks changed nothing. `text` is given if that is all that they may have changed."""
-        if self._follower and text is not None and (kept is None or self._writes_text_only):
-            frames = self._follower.follow(frame, old, None if kept is None else text, self._writes_text_only)
+    def _note_edit(self, step: Step) -> None:
+        self.edited = True
+        if step not in self._guards:
+            self.copies.are_guarded = False
+
+    def _rewrite_text(self, stencil: Stencil, frame: DeltaFrame, text: str | None) -> list[Frame]:
+        """`text` is what hooks let through of the frame's, or None if they changed nothing."""
+        if self._delta_rewriter and (text is None or self._writes_text_only):
+            frames = self._delta_rewriter.follow(frame, stencil.key, text, self._writes_text_only)
             if frames is not None:
                 return frames
-        read: list[Event] = [old]
-        frames = self._rewriter.rewrite(frame, read, read if kept is None else kept)
+        read: list[Event] = [stencil.delta(frame.text, frame)]
+        kept: list[Event] = [stencil.delta(text, frame)] if text else []
+        frames = self._rewriter.rewrite(frame, read, read if text is None else kept)
         self._writes_text_only = frame.mould.is_ours
         if text and not frame.mould.is_ours and len(frames) == 1 and frames[0] is not frame:
             number = event_of(frames[0]).get(NUMBER_FIELD) if frame.mould.number_at else None
@@ -127,6 +160,7 @@ class EventStage:
     async def _process(self, frame: Frame, *, swept: bool = False) -> list[Frame]:
         if self.stencil:
             self.stencil.put_away()
+            self._followers = None
         if self._sweep is not None and not swept and not self._sweep.passes(frame):
             try:
                 ready = await self._sweep.feed(frame)
@@ -281,11 +315,11 @@ class EventStage:
 
 
 def _edits_text(result: Any, old: Delta) -> bool:
-    """Whether a hook's result is the same delta with other text."""
+    """Whether a hook's result is the same delta with other text, which is not empty."""
     if type(result) is not list or len(result) != 1 or type(new := result[0]) is not type(old):
         return False
     is_same_part = new.part == old.part and new.choice == old.choice
-    return is_same_part and type(new.text) is str and new.text != old.text and is_only_text(new)
+    return is_same_part and type(new.text) is str and new.text not in ("", old.text) and is_only_text(new)
 
 
 def _requested_model(exchange: Exchange) -> str:

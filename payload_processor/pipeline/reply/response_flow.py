@@ -67,6 +67,10 @@ class ResponseFlow(ABC):
         """`can_hold` says that the headers can still change when the body comes."""
         await self.run_header_hooks()
 
+    def relay(self, chunk: bytes) -> bytes | None:
+        """What `feed` would give for a chunk that only continues the last delta. After None, it must be fed next."""
+        return None
+
     @abstractmethod
     async def feed(self, data: bytes, end: bool) -> bytes: ...
 

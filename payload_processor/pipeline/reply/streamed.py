@@ -1,6 +1,6 @@
 """A response that passes through hooks as it arrives."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from payload_processor.api.body import BodyInflater
@@ -10,6 +10,7 @@ from payload_processor.api.events import Completed, Failed
 from payload_processor.api.frames import Frame
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.translation import FrameSource, Skim
+from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.framing import FrameDecoder, last_frame_end
 from payload_processor.dialects.common.base import join
@@ -29,7 +30,7 @@ MAX_HELD_COMMENTS = 8
 class StreamedFlow(ResponseFlow):
     """bytes ▶ inflate ▶ frames (translated, if there is a `source`) ▶ event hooks ▶ chunk hooks ▶ bytes.
 
-    A step that the chain has no use for is None. `Progress` names the states. Most chunks are taken by `_skim`.
+    A step that the chain has no use for is None. `Progress` names the states. Most chunks are taken by `relay`.
     `checked` decodes a model's stream even if no hook listens, so that a broken one ends with an error event.
     """
 
@@ -67,6 +68,8 @@ class StreamedFlow(ResponseFlow):
         self._output: list[bytes] = []
         self._held_comments = 0
         self._ending = exchange.dialect.failure_ending(limits, passed_through=source is None)
+        self._last_relayed = b""  # which `_ending` has yet to note
+        self._skimmed: Iterable[Frame] | None = None  # of a chunk that `relay` has left to `feed`
         self._skim: Skim | None = None
         if not (self._chunks or self._inflater):
             stencil = self._stage.stencil if self._stage and self._decoder else None
@@ -90,26 +93,36 @@ class StreamedFlow(ResponseFlow):
         del self.response.headers["content-encoding"]
         return inflater
 
+    def relay(self, chunk: bytes) -> bytes | None:
+        if self._skim is None or self.progress is not RELAYING or self._skimmed is not None:
+            return None
+        try:
+            if (found := self._skim(chunk)) is None:
+                return None
+            if self.tap:
+                self.tap(chunk)
+            frames = None
+            if type(found) is DeltaFrame:
+                frames = self._stage.relay(found) if self._stage else [found]
+        except Reject as error:
+            self._skimmed = _raising(error)
+            return None
+        if frames is None:
+            self._skimmed = found if isinstance(found, list) else (found,)
+            return None
+        output = b""
+        for frame in frames:
+            output = self._last_relayed = output + frame.raw
+        return output
+
     async def feed(self, data: bytes, end: bool) -> bytes:
         if self.progress is not RELAYING and self.finished:
             return data if self._passes_rest() else b""
+        if not end and (output := self.relay(data)) is not None:
+            return output
+        skimmed, self._skimmed = self._skimmed, None
         try:
-            found = self._skim(data) if self._skim and self.progress is RELAYING and not end else None
-            if found is None:
-                complete = await self._read(data, end)
-            elif not isinstance(found, list):  # as nearly always
-                if self.tap:
-                    self.tap(data)
-                stage, output = self._stage, b""
-                for kept in await stage.process(found) if stage else (found,):
-                    output += kept.raw
-                if stage and stage.completed:
-                    return await self._finish(output)
-                if self._ending is not None:
-                    self._ending.note(output)
-                return output
-            else:
-                complete = await self._read_frames(found)
+            complete = await (self._read(data, end) if skimmed is None else self._read_frames(skimmed))
             if self.progress is OPENING and self._is_framed and not complete:
                 return b""
             output = await self._take_output(complete)
@@ -118,14 +131,15 @@ class StreamedFlow(ResponseFlow):
         self.progress = RELAYING
         if complete:
             return await self._finish(output)
-        return output if self._ending is None else self._noted(output)
+        return self._noted(output)
 
     async def break_off(self, error: Reject) -> bytes:
         return await self._end_with_error(error)
 
     def _noted(self, output: bytes) -> bytes:
         if self._ending is not None:
-            self._ending.note(output)
+            self._ending.note(self._last_relayed + output)
+            self._last_relayed = b""
         return output
 
     def _passes_rest(self) -> bool:
@@ -241,3 +255,8 @@ class StreamedFlow(ResponseFlow):
         self.progress = CUT_SHORT
         self.exchange.fail(error, self.response.status)
         return self._noted(good) + error_event(error, self.exchange.dialect, self.exchange.request, self._ending)
+
+
+def _raising(error: Reject) -> Iterator[Frame]:
+    yield from ()
+    raise error

@@ -27,6 +27,7 @@ from payload_processor import (
     Text,
     ToolCallDelta,
 )
+from payload_processor.internal import Follow, PartFollower, PartKey
 
 
 def _usable_phrase(phrase: str) -> str:
@@ -59,7 +60,7 @@ class DenyContentParameters(TrafficParameters):
         return self
 
 
-class DenyContent(Guard):
+class DenyContent(Guard, PartFollower):
     """Refuses requests and replies that contain a phrase or match a pattern.
 
     A stream flows on, except for the characters that could still become a match. None of a match reaches the
@@ -97,6 +98,10 @@ class DenyContent(Guard):
         if type(event) is ToolCallDelta and event.name and (rule := at_once(self._denied.in_text(event.name, "plain"))):
             self.deny(rule, "response")
         return filters.process(event)
+
+    def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
+        filters: PartFilters | None = state.get(self)
+        return self._acting_on(state, filters.follow(key)) if filters else None
 
     async def objection_to(self, text: Text) -> str | None:
         found = paced(self._denied.in_turns(Turns.single([text])))
@@ -139,7 +144,7 @@ class _PartCheck:
         self.held = ""
         self._released = 0
 
-    def feed(self, piece: str, final: bool) -> str:
+    def feed(self, piece: str, final: bool = False) -> str:
         decoder, scan, held = self.decoder, self._scan, 0
         text = decoder.read(piece, final)
         if self._reached is not None:
@@ -177,7 +182,7 @@ class _ContentCheck:
     def held(self) -> str:
         return max(self._written.held, self._parsed.held if self._parsed else "", key=len)
 
-    def feed(self, piece: str, final: bool) -> str:
+    def feed(self, piece: str, final: bool = False) -> str:
         written, parsed = self._written, self._parsed
         if parsed is None:
             return written.feed(piece, final)

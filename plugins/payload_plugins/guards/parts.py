@@ -7,6 +7,7 @@ from typing import Protocol
 from payload_plugins.guards.matching.clues import MAX_CLUE_CHARS, Clues, has_none
 from payload_plugins.guards.matching.pacing import BLOCK_CHARS, Steps, blocks, paced
 from payload_processor import Completed, Delta, Event, PartEnded, ReasoningDelta, Signature, TextDelta, ToolCallDelta
+from payload_processor.internal import Follow, PartKey, keep_text
 
 _STRETCH_CHARS = 16384  # more than the longest match on a reply
 _JOINED = (TextDelta, ReasoningDelta)
@@ -18,7 +19,7 @@ class Filter(Protocol):
     def held(self) -> str:
         """What it was fed and has not let go."""
 
-    def feed(self, piece: str, final: bool) -> str:
+    def feed(self, piece: str, final: bool = False) -> str:
         """What may leave now. `final` comes once, with the last piece."""
 
 
@@ -41,7 +42,7 @@ class _Continued:
     def held(self) -> str:
         return (self._joined or self._filter).held
 
-    def feed(self, piece: str, final: bool) -> str:
+    def feed(self, piece: str, final: bool = False) -> str:
         if self._joined is None:
             return self._filter.feed(piece, final)
         self._read += piece
@@ -103,6 +104,13 @@ class PartFilters:
         if isinstance(event, Completed):
             return self._release(list(self._filters), event)
         return None
+
+    def follow(self, key: PartKey) -> Follow | None:
+        """Takes the next texts of a part that `process` has opened, or that passes."""
+        if (part := self._filters.get(key)) is not None:
+            return part.feed
+        kind, _, _ = key
+        return keep_text if self._open_filter(kind) is None else None
 
     def _sifted(self, delta: Delta, clues: frozenset[str]) -> Steps[list[Event] | None]:
         """The first delta of a part, without a scan of the stretches that lie between two others without clues."""

@@ -47,7 +47,16 @@ from payload_processor import (
     Text,
     ToolCallDelta,
 )
-from payload_processor.internal import Signatures, guarded_texts, peek, recollection_of
+from payload_processor.internal import (
+    Follow,
+    PartFollower,
+    PartKey,
+    Signatures,
+    guarded_texts,
+    keep_text,
+    peek,
+    recollection_of,
+)
 
 
 def _usable_name(name: str) -> str:
@@ -113,7 +122,7 @@ class RedactPiiParameters(TrafficParameters):
         return self
 
 
-class RedactPii(Guard):
+class RedactPii(Guard, PartFollower):
     """Replaces addresses, phone and card numbers, keys and the like with placeholders, and puts them back.
 
     Patterns find these, so nothing that is spelled out or encoded is found. Names need a model, and are masked only
@@ -189,6 +198,12 @@ class RedactPii(Guard):
             split = SplitValues(response, self._context.limits, partial(PatternScan, self._patterns))
             filters.in_place_of = split.in_place_of
         return filters.process(event)
+
+    def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
+        filters: PartFilters | None = state.get(self)
+        if filters is None:
+            return None if self.reads_replies else keep_text
+        return self._acting_on(state, filters.follow(key))
 
     def process_mcp_message(self, state: CycleState, message: McpMessage) -> Awaitable[None] | None:
         originals = state.get(self, {})

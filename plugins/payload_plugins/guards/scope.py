@@ -1,6 +1,7 @@
 """Which traffic a guard covers, and refusing that of it which it cannot read."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, model_validator
@@ -9,7 +10,7 @@ from payload_plugins.common.globs import Globs
 from payload_plugins.common.mcp_servers import server_names
 from payload_plugins.guards.actions import Action, Direction, Findings
 from payload_processor import CycleState, InferenceRequest, InferenceResponse, Parameters, PluginContext, Text
-from payload_processor.internal import peek, suggest_or_list
+from payload_processor.internal import Follow, peek, suggest_or_list
 
 Directions = Annotated[list[Direction], Field(min_length=1)]
 Unreadable: TypeAlias = Literal["refuse", "pass"]
@@ -87,6 +88,12 @@ class Guard:
         """A guard for replies alone may be listed for replies alone, and has then not seen the request."""
         if not state.get((self, "checked")) and self.covers(response):
             self.refuse_unreadable(state, state.request)
+
+    def _acting_on(self, state: CycleState, follow: Follow | None) -> Follow | None:
+        """Under `action: log`, a follower is on trial as its hook is."""
+        if follow is None or not self.observes_only:
+            return follow
+        return partial(self.findings.on_trial(lambda _, text: follow(text), "response"), state)
 
     def refuse_unreadable(self, state: CycleState, request: InferenceRequest) -> None:
         if not self._refuses:

@@ -27,7 +27,7 @@ from payload_plugins.tokens.notices import is_only_held, overdraft, rate_headers
 from payload_plugins.tokens.replaying import BudgetRecord
 from payload_plugins.tokens.tally import may_use_tokens, reported_count
 from payload_processor import CycleState, Event, InferenceRequest, InferenceResponse, Outcome, PluginContext, Reject
-from payload_processor.internal import Conditions
+from payload_processor.internal import Conditions, Follow, PartFollower, PartKey, keep_text
 
 # Running streams may take a budget to this many times its size, which is the bound on a burst of them. What they
 # hold unused is at most its size, so a stream is stopped only once the budget is really gone.
@@ -36,7 +36,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 0.4
 _TIGHTEST = {"tokens": object(), "requests": object()}  # in `state`: the least that any budget has reported as left
 
 
-class Bookkeeper(ABC):
+class Bookkeeper(PartFollower, ABC):
     """The hooks of a plugin that has budgets. A subclass says whose budgets they are, and what a request claims."""
 
     observes_only = True
@@ -180,16 +180,26 @@ class Bookkeeper(ABC):
     def process_response_event(self, state: CycleState, response: InferenceResponse, event: Event) -> None:
         claim: Claim | None = state.get(self)
         if claim is not None:
-            tally = claim.tally
-            tally.add(response, event)
-            if tally.output_estimate > claim.covered:
-                if state.cached or response.raw:  # nothing is saved by stopping a reply that has come whole
-                    claim.covered = sys.maxsize
-                else:
-                    self._pay_so_far(claim)
+            claim.tally.add(response, event)
+            if claim.tally.output_estimate > claim.covered:
+                self._pay_so_far(state, response, claim)
 
-    def _pay_so_far(self, claim: Claim) -> None:
+    def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
+        claim: Claim | None = state.get(self)
+        if claim is None:
+            return keep_text
+
+        def count(text: str) -> None:
+            if claim.tally.add_text(text) > claim.covered:
+                self._pay_so_far(state, response, claim)
+
+        return count if claim.tally.is_current(response) else None
+
+    def _pay_so_far(self, state: CycleState, response: InferenceResponse, claim: Claim) -> None:
         """A stream has outgrown its reservation. Once it has paid for what it wrote, that covers what follows."""
+        if state.cached or response.raw:  # nothing is saved by stopping a reply that has come whole
+            claim.covered = sys.maxsize
+            return
         written = claim.tally.output_estimate - (claim.covered - claim.output)
         claim.covered += written
         for hold in claim.holds:
@@ -253,10 +263,10 @@ class Bookkeeper(ABC):
     def carry_over(self, then: dict[str, Any], now: dict[str, Any]) -> None:
         self._record.carry_over(then, now)
 
-    def _note_balance(self, state: CycleState, budget: Budget, balance: Balance) -> None:  # noqa: B027
+    def _note_balance(self, state: CycleState, budget: Budget, balance: Balance) -> None:
         """After the final charge."""
 
-    def _note_use(self, state: CycleState, count: Count, price: Price | None) -> None:  # noqa: B027
+    def _note_use(self, state: CycleState, count: Count, price: Price | None) -> None:
         """Likewise."""
 
 

@@ -69,16 +69,22 @@ class Tally:
 
     def add(self, response: InferenceResponse, event: Event) -> None:
         if isinstance(event, Delta):
-            text = event.text
-            self._bytes += len(text) if text.isascii() else _weight(text)
-            self._deltas += 1  # each is at least one token
-            by_size = self._bytes // BYTES_PER_TOKEN
-            self.output_estimate = by_size if by_size > self._deltas else self._deltas
+            self.add_text(event.text)
             self._interim = response.usage
         elif isinstance(event, Started):
             self._interim, self.reply_id = response.usage, event.id
         elif isinstance(event, Completed) and event.usage is not None:
             self._interim = None
+
+    def add_text(self, text: str) -> int:
+        """Gives the new `output_estimate`. By itself it counts a delta only while the tally `is_current`."""
+        size = self._bytes = self._bytes + (len(text) if text.isascii() else _weight(text))
+        deltas = self._deltas = self._deltas + 1  # each is at least one token
+        estimate = self.output_estimate = by_size if (by_size := size // BYTES_PER_TOKEN) > deltas else deltas
+        return estimate
+
+    def is_current(self, response: InferenceResponse) -> bool:
+        return self._interim is response.usage
 
     def so_far(self, usage: Usage | None, *, generates: bool) -> Count:
         reported = usage or _NOT_REPORTED

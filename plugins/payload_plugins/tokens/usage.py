@@ -27,7 +27,7 @@ from payload_processor import (
     Reject,
     dump_json,
 )
-from payload_processor.internal import CREDENTIAL_HEADERS
+from payload_processor.internal import CREDENTIAL_HEADERS, Follow, PartFollower, PartKey, keep_text
 
 _LABELS = ("gen_ai_operation_name", "gen_ai_provider_name", "gen_ai_request_model")
 _TOKEN_BUCKETS = tuple(4**power for power in range(14))
@@ -83,7 +83,7 @@ class _Meter:
         self.price: Price | None = None  # as found at the first token, for the running totals
 
 
-class TokenUsage:
+class TokenUsage(PartFollower):
     """Reports each request's tokens, cost and timing as metrics, Envoy metadata and JSON records.
 
     It changes no reply and holds back no stream. Where the backend gives no counts, as when a stream is aborted,
@@ -149,13 +149,27 @@ class TokenUsage:
         meter: _Meter | None = state.get(self)
         if meter is None or state.cached:
             return
-        tally = meter.tally
-        tally.add(response, event)
-        if (tokens := tally.output_estimate) >= meter.publish_at:
-            if not meter.first_token_at:
-                meter.first_token_at, meter.price = perf_counter(), self._price(state)
-            meter.publish_at = tokens + max(_STEP_TOKENS, int(tokens * _STEP_FRACTION))
-            self._publish(state, tally.so_far(response.usage, generates=True), meter.price)
+        meter.tally.add(response, event)
+        if meter.tally.output_estimate >= meter.publish_at:
+            self._publish_so_far(state, response, meter)
+
+    def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
+        meter: _Meter | None = state.get(self)
+        if meter is None or state.cached:
+            return keep_text
+
+        def count(text: str) -> None:
+            if meter.tally.add_text(text) >= meter.publish_at:
+                self._publish_so_far(state, response, meter)
+
+        return count if meter.tally.is_current(response) else None
+
+    def _publish_so_far(self, state: CycleState, response: InferenceResponse, meter: _Meter) -> None:
+        if not meter.first_token_at:
+            meter.first_token_at, meter.price = perf_counter(), self._price(state)
+        tokens = meter.tally.output_estimate
+        meter.publish_at = tokens + max(_STEP_TOKENS, int(tokens * _STEP_FRACTION))
+        self._publish(state, meter.tally.so_far(response.usage, generates=True), meter.price)
 
     def on_finish(self, state: CycleState, outcome: Outcome) -> None:
         meter: _Meter | None = state.pop(self, None)

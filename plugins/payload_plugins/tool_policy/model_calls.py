@@ -16,7 +16,7 @@ from payload_processor import (
     ToolCallDelta,
     load_json,
 )
-from payload_processor.internal import Arguments, UnreadCall, repeats_a_key, tool_name
+from payload_processor.internal import Arguments, PartKey, UnreadCall, repeats_a_key, tool_name
 from payload_processor.streaming import Limits, StateBudget
 
 _NOTICE_PARTS = 2**19  # numbers from here on belong to no part of a backend's
@@ -73,6 +73,12 @@ class ModelCalls:
         if isinstance(event, Completed):
             return [*(made for call in self._calls.values() for made in self._decide(call)), event]
         return None
+
+    def lets_through(self, key: PartKey) -> bool:
+        """Whether more text of this part needs no look."""
+        kind, part, choice = key
+        call = self._calls.get((part, choice))
+        return kind is not ToolCallDelta or (call is not None and bool(call.passes) and not call.was_read)
 
     def _on_delta(self, call: _Call, delta: ToolCallDelta) -> list[Event] | None:
         if delta.is_hosted and call.first is None:  # the provider runs it, so only the request could stop it

@@ -26,12 +26,12 @@ from payload_processor import (
     Started,
     TextDelta,
 )
-from payload_processor.internal import look_for_edits, peek
+from payload_processor.internal import Follow, PartFollower, PartKey, keep_text, look_for_edits, peek
 
 _TOOL_FIELDS = ("tools", "toolconfig", "functions")
 
 
-class ToolPolicy:
+class ToolPolicy(PartFollower):
     """Says who may use which tools, with which arguments: on MCP servers, and in models' replies.
 
     Clients and models are shown only the tools that they may call. In a reply, a short text replaces a denied call.
@@ -95,6 +95,10 @@ class ToolPolicy:
             saving = turn.begin(event.id) if isinstance(event, Started) else turn.end()
             return made if saving is None else _after(saving, made)
         return None if self.observes_only else made
+
+    def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
+        calls: ModelCalls | None = state.get(self)
+        return keep_text if calls is None or calls.lets_through(key) else None
 
     def close(self) -> None:
         self._unanswered.close()

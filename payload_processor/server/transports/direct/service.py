@@ -14,6 +14,8 @@ class Handler(Protocol):
     done: bool
     push: Push | None
 
+    def relay(self, data: bytes) -> list[bytes] | None: ...
+
     def handle(self, data: bytes) -> Coroutine[Any, Any, list[bytes]]: ...
 
     def close(self) -> None: ...
@@ -26,6 +28,9 @@ class Unary:
         self._answer = answer
         self.done = False
         self.push: Push | None = None
+
+    def relay(self, data: bytes) -> None:
+        return None
 
     async def handle(self, data: bytes) -> list[bytes]:
         self.done = True

@@ -121,7 +121,11 @@ class Stream:
             and 0 <= size <= self._connection.max_message_bytes
             and _read_prefix(data, start) == (0, size)
         ):
-            self._handle(data[start + _PREFIX_BYTES : stop])  # the usual frame: one whole message
+            message = data[start + _PREFIX_BYTES : stop]  # the usual frame: one whole message
+            if self._new_for or (replies := self._context.run(self._handler.relay, message)) is None:
+                self._handle(message)
+            else:
+                self._send(replies)
             if self._handler.done or window < _LOW_WINDOW_BYTES:
                 self._advance()
         else:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from payload_plugins.common.stored.references import References
 from payload_processor import Decoding, Dialect, InferenceResponse, dump_json, load_json
-from payload_processor.internal import DeltaFrame, MappedFrames, Mould
+from payload_processor.internal import DeltaFrame, MappedFrames, Mould, Skim
 from payload_processor.streaming import Frame, Limits, SseDecoder
 
 _EVENT_STREAM = "text/event-stream"
@@ -34,7 +35,13 @@ class ReplySealer:
             response.headers["content-type"] = _EVENT_STREAM
         if inner.buffers or response.content_type != _EVENT_STREAM or not response.ok:
             return Decoding.whole()
-        return Decoding.streamed(MappedFrames(inner.source or _Events(response.dialect, self._limits), self.seal_frame))
+        source = MappedFrames(inner.source or _Events(response.dialect, self._limits), self.seal_frame)
+        return Decoding.streamed(source, skim=partial(self._skim, inner.skim) if inner.skim else None)
+
+    def _skim(self, inner: Skim, data: bytes) -> Frame | list[Frame] | None:
+        if isinstance(found := inner(data), Frame):
+            return self.seal_frame(found)
+        return found and [self.seal_frame(frame) for frame in found]
 
     def seal_body(self, response: InferenceResponse) -> None:
         raw = response.raw

@@ -57,7 +57,7 @@ class Masker:
     def held(self) -> str:
         return self._number + self._source
 
-    def feed(self, piece: str, final: bool) -> str:
+    def feed(self, piece: str, final: bool = False) -> str:
         decoder = self._decoder
         text = decoder.read(piece, final)
         if final or not self._scan.skim(text):

@@ -18,6 +18,12 @@ class NativeFrames:
         self._held = held
         self.completed = False
 
+    def skim(self, data: bytes) -> Frame | None:
+        if (stencil := self._stencil) is None or self._held or (frame := stencil.frame_in(data)) is None:
+            return None
+        stencil.take(frame)
+        return frame
+
     def feed(self, data: bytes) -> Iterator[Frame]:
         frame = self._stencil.frame_in(data) if self._stencil else None
         return self._checked((frame,) if frame else self._framing.feed(data))

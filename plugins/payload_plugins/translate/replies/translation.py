@@ -155,7 +155,8 @@ class BackendTranslation:
                 if self._content_type != _EVENT_STREAM:
                     response.headers["content-type"] = _EVENT_STREAM
                 mended = self._native_source(response)
-                return Decoding.streamed(mended) if mended else Decoding.native()
+                skim = mended.skim if isinstance(mended, NativeFrames) else None
+                return Decoding.streamed(mended, skim=skim) if mended else Decoding.native()
             return _WHOLE if self._dialect.is_known and not self._dialect.reply_is_media else Decoding.native()
         response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
