@@ -14,6 +14,7 @@ from payload_processor.api.jsoncodec import dump_json
 MAX_VALUE_BYTES = 16384
 _SURELY_SHORT = MAX_VALUE_BYTES // 4  # in characters
 ENVOYS_OWN = (":", "x-envoy-")
+_NOTHING: dict[str, Any] = {}  # shared, so it is replaced and never edited
 _NAME = re.compile(r":?[!#$%&'*+.^_`|~0-9a-z-]+")
 _ILLEGAL_IN_VALUE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
@@ -47,19 +48,20 @@ class Headers(MutableMapping[str, str]):
     since it usually comes from the client.
     """
 
-    __slots__ = ("_assigned", "_changed", "_repeats", "_values")
+    __slots__ = ("_changed", "_repeats", "_settled", "_values")
 
     def __init__(self, pairs: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
         self._values: dict[str, str] = {}  # joined, for a repeated header
-        self._repeats: dict[str, list[str]] = {}
+        self._repeats: dict[str, list[str]] = _NOTHING
         self._changed: dict[str, None] = {}
-        self._assigned: tuple[str, ...] = ()
+        self._settled: dict[str, None] = _NOTHING  # set by a plugin too, but there is nothing left to tell Envoy
         if pairs:
             for name, value in pairs.items() if isinstance(pairs, Mapping) else pairs:
                 self._append(name.lower(), value)
 
     def _append(self, name: str, value: str) -> None:
         if name in self._values:
+            self._repeats = self._repeats or {}
             self._repeats.setdefault(name, [self._values[name]]).append(value)
             value = self._values[name] + ("; " if name == "cookie" else ", ") + value
         self._values[name] = value
@@ -68,7 +70,7 @@ class Headers(MutableMapping[str, str]):
         return self._values[name.lower()]
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self._values.get(name.lower(), default)
+        return self._values.get(name) or self._values.get(name.lower(), default)
 
     def get_all(self, name: str) -> list[str]:
         name = name.lower()
@@ -78,18 +80,18 @@ class Headers(MutableMapping[str, str]):
         name = header_name(name)
         if not (type(value) is str and len(value) < _SURELY_SHORT and value.isprintable() and name != ":path"):
             value = _header_value(name, value)
-        if name not in self._assigned:
-            self._assigned += (name,)
-        if self._repeats.pop(name, None) or self._values.get(name) != value:
-            self._values[name] = value
-            self._changed[name] = None
+        if name in self._repeats:
+            del self._repeats[name]
+        elif self._values.get(name) == value:
+            self._settled = {**self._settled, name: None}
+            return
+        self._values[name] = value
+        self._changed[name] = None
 
     def add(self, name: str, value: Any) -> None:
         """Adds a value beside those that the header already has."""
         name = header_name(name)
         self._append(name, _header_value(name, value))
-        if name not in self._assigned:
-            self._assigned += (name,)
         self._changed[name] = None
 
     def __delitem__(self, name: str) -> None:
@@ -108,7 +110,7 @@ class Headers(MutableMapping[str, str]):
         return isinstance(name, str) and name.lower() in self._values
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._values))
+        return iter([*self._values])
 
     def __len__(self) -> int:
         return len(self._values)
@@ -121,19 +123,14 @@ class Headers(MutableMapping[str, str]):
         return [(name, value) for name in self._values for value in self.get_all(name)]
 
     def copy(self) -> Self:
-        return self._copy_of(self)
+        return object.__new__(type(self))._become(self)  # noqa: SLF001
 
-    @classmethod
-    def _copy_of(cls, other: Headers) -> Self:
-        twin = cls()
-        twin._become(other)
-        return twin
-
-    def _become(self, other: Headers) -> None:
+    def _become(self, other: Headers) -> Self:
         self._values = other._values.copy()
-        self._repeats = {name: values.copy() for name, values in other._repeats.items()} if other._repeats else {}
+        self._repeats = {name: [*values] for name, values in other._repeats.items()} if other._repeats else _NOTHING
         self._changed = other._changed.copy()
-        self._assigned = other._assigned
+        self._settled = other._settled
+        return self
 
 
 def came_with(headers: Headers, name: str) -> bool:
@@ -142,5 +139,5 @@ def came_with(headers: Headers, name: str) -> bool:
 
 
 def assigned_headers(headers: Headers) -> tuple[str, ...]:
-    """The names that a plugin has set, also to the value that came."""
-    return headers._assigned  # noqa: SLF001
+    """The names that a plugin has set, also to the value that came, or removed."""
+    return *headers._settled, *headers._changed  # noqa: SLF001

@@ -2,8 +2,8 @@
 
 import sys
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, Self, cast
+from functools import cached_property
+from typing import Any, Self
 
 MIB = 1024 * 1024
 
@@ -12,7 +12,7 @@ def _limit(default: float, meaning: str) -> Any:
     return field(default=default, metadata={"help": meaning})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Limits:
     max_request_bytes: int = _limit(64 * MIB, "largest request body, after inflating; past it 413")
     max_response_bytes: int = _limit(64 * MIB, "largest buffered response, after inflating; past it 502")
@@ -31,12 +31,11 @@ class Limits:
 
     def for_whole_reply(self) -> Self:
         """For reading a buffered reply as events: `max_response_bytes` has bounded its bytes already."""
-        return cast(Self, _for_whole_reply(self))
+        return self._for_whole_reply
 
-
-@lru_cache(maxsize=16)
-def _for_whole_reply(limits: Limits) -> Limits:
-    return replace(limits, max_frame_bytes=sys.maxsize, max_stream_state_bytes=sys.maxsize)
+    @cached_property
+    def _for_whole_reply(self) -> Self:
+        return replace(self, max_frame_bytes=sys.maxsize, max_stream_state_bytes=sys.maxsize)
 
 
 DEFAULT_LIMITS = Limits()

@@ -12,6 +12,7 @@ from payload_processor.api.message import HttpMessage, peek
 # What `curl -d`, browsers and hand-written clients put on JSON.
 _VAGUE_TYPES = ("", "text/plain", "application/x-www-form-urlencoded")
 _LONGEST_SETTING = 64
+PARTIAL: Any = object()  # a key of a summary that lacks the settings
 
 
 def is_setting(value: Any) -> bool:
@@ -19,22 +20,26 @@ def is_setting(value: Any) -> bool:
 
 
 class RequestBody(Body):
+    """While the body is not parsed, a `summary` may stand in for it: its model, its stream field and its settings."""
+
     __slots__ = ()
+    summary: dict[str, Any] | None = None
 
     def model(self) -> str:
         if not (field := self._dialect.model_field):
             return self._dialect.model_in(self._headers.get(":path", ""))
-        model = (self.parsed or self.fields()).get(field)
+        model = (self.parsed or self.summary or self.fields()).get(field)
         return model if isinstance(model, str) else ""
 
     def stream(self) -> bool:
         if not (field := self._dialect.stream_field):
             return self._dialect.always_streams
-        return (self.parsed or self.fields()).get(field) in (True, "true")
+        return (self.parsed or self.summary or self.fields()).get(field) in (True, "true")
 
     def setting(self, name: str) -> Any:
-        value = (self.parsed or self.fields()).get(name)
-        return value if is_setting(value) else None
+        fields = self.parsed or self.summary
+        value = (fields if fields and PARTIAL not in fields else self.fields()).get(name)
+        return None if value is None or not is_setting(value) else value
 
     def _parse(self, raw: bytes) -> Parsed:
         if raw[0] == 0x7B or STARTS_LIKE_JSON.match(raw):
@@ -104,12 +109,14 @@ class InferenceRequest(HttpMessage):
 
     @property
     def method(self) -> str:
-        return str(self._headers.get(":method", ""))
+        method: str = self._headers.get(":method", "")
+        return method
 
     @property
     def path(self) -> str:
         """The path as sent, without its query. To change it, set the `:path` header."""
-        return str(self.headers.get(":path", "")).partition("?")[0]
+        target: str = self._headers.get(":path", "")
+        return target.partition("?")[0]
 
     @property
     def model(self) -> str:

@@ -71,7 +71,7 @@ class InferenceResponse(HttpMessage):
 
     @property
     def ok(self) -> bool:
-        return 200 <= self.status < 300
+        return 200 <= int(self._headers.get(":status", 0)) < 300
 
     @property
     def usage(self) -> Usage | None:

@@ -52,6 +52,17 @@ async def test_a_burst_that_fits_is_served_in_order_and_leaves_turns_to_open_str
     assert longest_turn <= 2 * (SLICE_SECONDS + 0.002)
 
 
+@pytest.mark.parametrize("more_is_coming", [False, True])
+async def test_turns_that_each_fit_a_slice_make_a_queue_only_if_a_transport_holds_more(more_is_coming):
+    worker, waits = Worker(), []
+    worker.admission = Admission(Limits(), SimpleNamespace(observe=waits.append), lambda: worker.now)
+    for turn in range(20):
+        if more_is_coming:
+            worker.admission.note_intake()
+        await asyncio.gather(*(worker.ask((turn, number), SLICE_SECONDS / 10) for number in range(7)))
+    assert (len(worker.finished), bool(waits)) == (140, more_is_coming)
+
+
 async def test_at_twice_the_capacity_the_excess_is_refused_at_once_and_the_rest_served():
     worker, requests = Worker(), []
     while worker.now < 20:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from payload_processor.api.body import Body, Parsed
 from payload_processor.api.dialect import Dialect
@@ -12,7 +12,7 @@ from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.headers import Headers
 from payload_processor.api.jsoncodec import dump_json, for_keeping, load_json, load_unchecked
 from payload_processor.api.limits import Limits
-from payload_processor.api.request import RequestBody, is_setting
+from payload_processor.api.request import PARTIAL, RequestBody, is_setting
 from payload_processor.pipeline.capacity.footprint import Footprint, close_footprint, quick_footprint
 from payload_processor.pipeline.capacity.memory import MemoryAccount
 
@@ -34,14 +34,6 @@ def _without_collecting(parse: Callable[[bytes], _T], raw: bytes) -> _T:
         gc.enable()
 
 
-class Summary(NamedTuple):
-    """What nearly every reply asks of its request."""
-
-    model: str
-    stream: bool
-    settings: dict[str, Any] | None  # None if there are too many to keep
-
-
 class CountedBody(RequestBody):
     """It has a `summary` while the request has left and its body is not parsed."""
 
@@ -54,17 +46,7 @@ class CountedBody(RequestBody):
         self._has_left = self._was_checked = False
         self._lasting_bytes = 0  # the overhead that stays after letting go
         self._unchecked: Any = None  # between the two halves of `parse_ahead`
-        self.summary: Summary | None = None
-
-    def model(self) -> str:
-        return self.summary.model if self.summary else super().model()
-
-    def stream(self) -> bool:
-        return self.summary.stream if self.summary else super().stream()
-
-    def setting(self, name: str) -> Any:
-        settings = self.summary.settings if self.summary else None
-        return super().setting(name) if settings is None else settings.get(name)
+        self.summary = None
 
     async def parse_ahead(self) -> None:
         """Parses a large body in two halves, with a turn for other requests before each."""
@@ -91,9 +73,13 @@ class CountedBody(RequestBody):
             except Fault:
                 return  # only the fields can hold what a plugin put there
         fields = self.parsed
-        is_small = len(fields) <= _MOST_SETTINGS
-        settings = {name: value for name, value in fields.items() if is_setting(value)} if is_small else None
-        self.summary = Summary(self.model(), self.stream(), settings)
+        if len(fields) <= _MOST_SETTINGS:
+            summary = {name: value for name, value in fields.items() if is_setting(value)}
+        else:
+            summary = {PARTIAL: True, self._dialect.stream_field: self.stream()}
+        if (field := self._dialect.model_field) not in summary:  # also so that no summary is empty
+            summary[field] = model if isinstance(model := fields.get(field), str) else None
+        self.summary = summary
         self.parsed, self._snapshot, self._was_checked = None, b"", True
         if self._edited and len(self._raw) > _LARGE_BYTES:
             self._raw = memoryview(self._raw).tobytes()  # orjson leaves up to 25 times as much reserved behind it

@@ -33,7 +33,7 @@ class TrackedHeaders(Headers):
     @classmethod
     def adopt(cls, headers: Headers) -> Self:
         """`headers` with their changes, also if a plugin made them itself."""
-        return headers if isinstance(headers, cls) else cls._copy_of(headers)
+        return headers if isinstance(headers, cls) else cls()._become(headers)  # noqa: SLF001
 
     def accept(self, draft: Headers) -> None:
         """Takes over the values and the changes of a copy."""
@@ -44,11 +44,13 @@ class TrackedHeaders(Headers):
 
     def take_changes(self) -> dict[str, list[str]]:
         """The headers changed since the last call. A removed one has no values."""
-        changed, self._changed = self._changed, {}
+        changed, values = self._changed, self._values
+        if not changed:
+            return {}
+        self._changed, self._settled = {}, self._settled | changed if self._settled else changed
         if self._repeats:
             return {name: self.get_all(name) for name in changed}
-        values = self._values
-        return {name: [values[name]] if name in values else [] for name in changed} if changed else {}
+        return {name: [values[name]] if name in values else [] for name in changed}
 
 
 class _Draftable(HttpMessage):

@@ -26,6 +26,8 @@ SLICE_SECONDS = 0.005
 # When the rest of a turn is long, as on a throttled node, the slice grows with it, or new requests would starve.
 _SLICE_PER_OTHER_SECOND = 0.5
 _LONGEST_SLICE_SECONDS = 0.1
+# Seeing a turn end costs a callback, so less than this may be carried over to the next.
+_CARRIED_SECONDS = SLICE_SECONDS / 5
 SIZE_CLASSES = (32 * 1024, 512 * 1024, 4 * 1024 * 1024)
 _SHED_EVERY_SECONDS = 0.1
 # Requests that wait inside a transport cannot be seen or refused. So after this much work, hooks stand back until
@@ -146,11 +148,20 @@ class Admission:
         return True
 
     def _spend(self, seconds: float) -> None:
-        self._spent += seconds
+        before, self._spent = self._spent, self._spent + seconds
         self._steps += 1
-        if self._spent >= SLICE_SECONDS and not self._dispatcher:
-            # In a context of its own, or it would keep the one of this request.
+        if self._spent < _CARRIED_SECONDS or self._dispatcher:
+            return
+        # In a context of their own, or they would keep the one of this request.
+        if self._spent >= SLICE_SECONDS:
             self._dispatcher = asyncio.get_running_loop().create_task(self._dispatch(), context=Context())
+        elif before < _CARRIED_SECONDS:
+            asyncio.get_running_loop().call_soon(self._end_turn, context=Context())
+
+    def _end_turn(self) -> None:
+        """The next turn has a whole slice, unless requests may be waiting out of sight: a queue brings those in."""
+        if not (self._dispatcher or self._taking_in):
+            self._spent, self._steps = 0.0, 0
 
     async def _dispatch(self) -> None:
         """Gives a slice to each queue in turn, until all are empty."""

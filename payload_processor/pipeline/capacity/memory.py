@@ -67,7 +67,8 @@ class MemoryAccount:
 
     def release_all(self) -> None:
         if self.held:
-            self.hold(-self.held)
+            self.budget.take(-self.held)
+            self.held = 0
         if self.overhead:
             self.set_overhead(0)
 

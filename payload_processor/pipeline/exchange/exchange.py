@@ -71,13 +71,13 @@ class Exchange:
 
     def __init__(self, runtime: Runtime, headers: TrackedHeaders) -> None:
         self.runtime = runtime
-        self.pipeline = runtime.pipeline
+        self.pipeline = pipeline = runtime.pipeline
         self._path: str = headers.get(":path", "")  # by which the dialect was chosen
-        self.dialect = self.pipeline.dialect_at(headers.get(":method", ""), self._path)
+        self.dialect = pipeline.dialect_at(headers.get(":method", ""), self._path)
         self.memory = MemoryAccount(runtime.memory)
         self.request = ServedRequest(headers, self.dialect, runtime.limits, self.memory)
         self.state = ServedState(self.request)
-        tracers = (*self.pipeline.tracers, runtime.tracer) if runtime.tracer else self.pipeline.tracers
+        tracers = (*pipeline.tracers, runtime.tracer) if runtime.tracer else pipeline.tracers
         self.trace = begin_trace(tracers, self.state) if tracers else None
         self.hooks = HookCaller(runtime, self.state, self.trace)
         self.chain: Chain | None = None  # set once the request has passed every request hook
@@ -87,12 +87,12 @@ class Exchange:
         self.reads_usage = False  # a plugin asked for token counts
         self.hide_usage = False  # and the client did not
         self.recording: Recording | None = None
-        self._received_headers = headers.copy() if self.pipeline.recalls else headers
+        self._received_headers = headers.copy() if pipeline.recalls else headers
         self.first_chunk_at = 0.0
         self.finished = False
         self._model = ""
         self._observers: dict[Plugin, Step] = {}
-        self.pipeline.acquire()
+        pipeline.acquire()
         runtime.metrics.in_flight.inc()
 
     async def run_gates(self) -> None:
@@ -148,7 +148,7 @@ class Exchange:
                     await asyncio.sleep(0)
                 encoded = self.hooks.start(step, (request,))
                 self.translation = await encoded if type(encoded) is Pending else encoded
-        if isinstance(self.translation, Route):
+        if self.translation is not None and isinstance(self.translation, Route):
             self.route = self.translation
             self.fallbacks = self.route if isinstance(self.route, FallbackRoute) else None
         if is_large:

@@ -11,10 +11,11 @@ class Globs:
     def __init__(self, globs: Iterable[str]) -> None:
         self.globs = list(globs)
         readings = dict.fromkeys(reading for glob in self.globs for reading in (glob, glob.replace("[", "[[]")))
+        self._has_all = "*" in self.globs
         self._pattern = re.compile("|".join(map(fnmatch.translate, readings)) or "(?!)")
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._pattern.match(name) is not None
+        return isinstance(name, str) and (self._has_all or self._pattern.match(name) is not None)
 
     @property
     def names(self) -> list[str]:

@@ -28,6 +28,7 @@ _TOOLS_WITH_CONTAINERS = ("code_interpreter", "code_execution", "shell", "web_se
 _CONTAINERS = frozenset({"container", "container_id"})
 _ANY_ASSET = _CONTAINERS | {"file_id", "file_ids", "input_file_id", "output_file_id", "error_file_id", "result_files"}
 _ANY_ASSET |= {"vector_store_id", "vector_store_ids", "thread_id"}
+_MARK = ASSET_MARK.encode()
 _OWN_IDS = frozenset({"id", "first_id", "last_id"})
 _HAVE_OWN_IDS = frozenset({"data", "file", "interaction"})
 # What a client or a model wrote, in which these names may mean anything.
@@ -41,7 +42,7 @@ def assets_in(request: InferenceRequest, seals: Seals, client: str | None) -> "A
     is_other = request.dialect.endpoint == "other"
     route = _ROUTE.fullmatch(plain_path(request.path)) if is_other else None
     # An unknown API may take an encoding that we cannot read. A seal that stays closed finds nothing there.
-    has_seals = not (is_other and "content-encoding" in request.headers) and ASSET_MARK.encode() in request.raw
+    has_seals = not (is_other and "content-encoding" in request.headers) and request.raw.find(_MARK) >= 0
     if route or has_seals or _may_make_container(request):
         return Assets(request, route, seals, owner_mark(client), has_seals=has_seals)
     return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Collection, Sequence
 from functools import partial
+from operator import is_
 from urllib.parse import quote, urlsplit
 
 from payload_plugins.common.destinations import Destination, Server
@@ -33,7 +34,6 @@ from payload_plugins.translate.replies.translation import BackendTranslation
 from payload_processor import CycleState, Headers, InferenceRequest, PluginContext, Reject, dump_json
 from payload_processor.internal import parameter_name, peek, plain_path, split_keys
 
-_CLIENT_API_HEADERS = frozenset({"accept", "anthropic-version", "anthropic-beta", "openai-beta"})
 _VERSION_AT_END = re.compile(r"/v\d[a-z\d]*$")
 _MAX_NAMED_FIELDS = 50
 
@@ -106,7 +106,7 @@ class Backend:
 
         With `state`, turns that the same client has sent before are not translated again.
         """
-        body = dict(peek(request))
+        body, provider, config = peek(request).copy(), self.provider, self.config
         asked = request.model
         model = model or self.name_for(asked) or asked
         dialect = request.dialect
@@ -115,12 +115,12 @@ class Backend:
         removed = self._settings.apply(api, body)
         if request.has_lone_surrogates and api is not Api.OTHER and (whole := well_formed(body)) != body:
             body, removed = whole, [*removed, LONE_SURROGATE]
-        headers = request.headers.copy()
-        client_key = self.header_rules.apply(headers)
-        signers = self.provider.signers(model) if keeps_reasoning else ()
+        headers, is_passed = request.headers.copy(), api is Api.OTHER or provider.passes_through(api, model, body)
+        client_key = self.header_rules.apply(headers, is_passed=is_passed)
+        signers = provider.signers(model) if keeps_reasoning else ()
         write: Write
-        if is_passed := api is Api.OTHER or self.provider.passes_through(api, model, body):
-            write = partial(fit_passed, api, model, self.provider, signers)
+        if is_passed:
+            write = partial(fit_passed, api, model, provider, signers)
         else:
             write = partial(self._translated, api, model, request, signers)
         target = model, *signers
@@ -128,36 +128,34 @@ class Backend:
         if is_passed:
             path = quote(plain_path(request.path)) if api is Api.OTHER else dialect.path
             path = dialect.with_model(path, model) if dialect.model_in(path) else path
-            call = self.provider.pass_through(api, path, draft.call.body, headers)
-            dropped, query = [*dict.fromkeys((*draft.dropped, *call.dropped))], _client_query(request)
+            call, query = provider.pass_through(api, path, draft.call.body, headers), _client_query(request)
+            dropped = [*dict.fromkeys((*draft.dropped, *call.dropped))] if call.dropped else draft.dropped
             neutral, raw = None, self._passed_bytes(request, call.body)
         else:
-            call, neutral, dropped = draft.call, draft.request, [*draft.dropped]
+            call, neutral, dropped = draft.call, draft.request, draft.dropped
             query, raw = [], dump_json(call.body)
-            for name in _CLIENT_API_HEADERS.intersection(headers):
-                del headers[name]
             headers["content-type"] = "application/json"
-        report = self._report([*dropped, *removed])
+        report = self._report([*dropped, *removed]) if dropped or removed else ""
         for name, value in call.headers.items():
             headers[name] = value
             if not value:
                 del headers[name]
-        self.config.add_headers(headers)
-        headers[":path"] = self._path(call.path, query)
+        config.add_headers(headers)
+        headers[":path"] = path = self._path(call.path, query)
         headers[BACKEND_HEADER] = self.name
         if raw is not None:
             del headers["content-encoding"]
         kind = CountTranslation if api in COUNTED_API else BackendTranslation
-        translation = kind(self.provider, request, api, model, neutral, headers, raw, report)
+        translation = kind(provider, request, api, model, neutral, headers, raw, report)
         if isinstance(draft.request, ChatRequest):
             translation.client_names = draft.request.client_names
         translation.demands, translation.guess = draft.request.demands if draft.request else None, call.guess
-        translation.has_clients_key = bool(client_key or (self.config.forward_credentials and not self.config.api_key))
+        translation.has_clients_key = bool(client_key or (config.forward_credentials and not config.api_key))
         if client_key:
-            self.provider.put_key(headers, client_key)
+            provider.put_key(headers, client_key)
             return translation
         sent = request.raw if raw is None else raw
-        waiting = self.provider.authorize(Outgoing(request.method, self.origin + headers[":path"], headers, sent))
+        waiting = provider.authorize(Outgoing(request.method, self.origin + path, headers, sent))
         return translation if waiting is None else _after(waiting, translation)
 
     def _translated(
@@ -219,7 +217,7 @@ class Backend:
     def _passed_bytes(self, request: InferenceRequest, body: Json) -> bytes | None:
         """The bytes of a body in the client's own format, or None if those of the request will do."""
         given = peek(request)
-        if len(body) == len(given) and all(name in given and given[name] is body[name] for name in body):
+        if body.keys() == given.keys() and all(map(is_, map(given.get, body), body.values())):
             return request.raw if "content-encoding" in request.headers else None
         if request.content_type != "multipart/form-data":
             return dump_json(body)
@@ -245,8 +243,6 @@ class Backend:
 
     def _report(self, dropped: Sequence[str]) -> str:
         """The value for x-gateway-dropped-fields. The names are the client's, so they are escaped and bounded."""
-        if not dropped:
-            return ""
         names = [quote(name[:64], safe="", errors="replace")[:96] for name in dropped[:_MAX_NAMED_FIELDS]]
         listed = ", ".join(names + ["..."] * (len(dropped) > _MAX_NAMED_FIELDS))
         if self._strict:
@@ -256,7 +252,7 @@ class Backend:
 
 def _client_query(request: InferenceRequest) -> list[str]:
     query = request.headers.get(":path", "").partition("#")[0].partition("?")[2]
-    return split_keys(query)[1]
+    return split_keys(query)[1] if query else []
 
 
 async def _after(waiting: Awaitable[None], translation: BackendTranslation) -> BackendTranslation:

@@ -30,6 +30,8 @@ _ACCOUNT_HEADERS = frozenset(
     {"openai-organization", "openai-project", "anthropic-workspace-id", "anthropic-user-profile-id"}
     | {"x-goog-user-project", "x-hf-bill-to"}
 )
+# These belong to the client's API, and so not to a translated request.
+_OF_THE_CLIENTS_API = ("accept", "anthropic-version", "anthropic-beta", "openai-beta")
 # These would turn a request that `extraPaths` allows into one that it does not.
 _METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 # Spellings of a key that the globs above would take for headers of the API, such as x-openai-api-key.
@@ -56,15 +58,18 @@ class HeaderRules:
         values = (value for name in self._key_headers for value in headers.get_all(name) if value)
         return re.sub(r"(?i)^bearer(?: +|$)", "", next(values, ""))
 
-    def apply(self, headers: Headers) -> str | None:
+    def apply(self, headers: Headers, *, is_passed: bool = True) -> str | None:
         """Removes what the backend must not get. Returns the client's key if that is to be forwarded."""
         key = self.clients_key(headers)
-        for name in self._unlisted(tuple(headers), assigned_headers(headers), bool(key)):
+        for name in self._unlisted((*headers,), assigned_headers(headers), bool(key), is_passed):
             del headers[name]
         return key
 
-    def _find_unlisted(self, names: tuple[str, ...], assigned: tuple[str, ...], has_clients_key: bool) -> list[str]:
-        return [name for name in names if not self._is_sent(name, name in assigned, has_clients_key)]
+    def _find_unlisted(
+        self, names: tuple[str, ...], assigned: tuple[str, ...], has_clients_key: bool, is_passed: bool
+    ) -> list[str]:
+        foreign = () if is_passed else _OF_THE_CLIENTS_API
+        return [name for name in names if name in foreign or not self._is_sent(name, name in assigned, has_clients_key)]
 
     def _is_sent(self, name: str, is_assigned: bool, has_clients_key: bool) -> bool:
         if name in self._key_headers or name in _METHOD_OVERRIDES:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from payload_plugins.translate.endpoints import Api
+from payload_plugins.translate.fitting.turns import leading_count
 from payload_plugins.translate.neutral import GAP, ChatRequest, Message, ReasoningPart, TextPart, ToolResultPart
 from payload_processor import dump_json
 
@@ -20,8 +21,8 @@ def mark_for_caching(request: ChatRequest) -> None:
     if request.api is Api.MESSAGES or "cache_control" in request.extra:
         return
     messages, tools = request.messages, request.tools
-    first = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
-    reply = next((at for at in range(len(messages) - 2, first, -1) if messages[at].role == "assistant"), 0)
+    first = leading_count(messages)
+    reply = _latest_reply(messages, first)
     # Tools show an agent, and a reply a conversation. Either alone counts only in a long request.
     goes_on = bool(tools and reply) or (bool(tools or reply) and (_is_long(messages) or _are_long(request)))
     if reply and not goes_on:
@@ -34,6 +35,14 @@ def mark_for_caching(request: ChatRequest) -> None:
         # Claude looks for an earlier entry only in the 20 blocks before a marker, and a round of calls can have more.
         _mark(messages[max(first, reply - 1) : reply])
         _mark(messages[-1:])
+
+
+def _latest_reply(messages: list[Message], first: int) -> int:
+    """Its place between the first turn and the last, or 0."""
+    for at in range(len(messages) - 2, first, -1):
+        if messages[at].role == "assistant":
+            return at
+    return 0
 
 
 def _mark(messages: list[Message]) -> bool:
@@ -56,5 +65,7 @@ def _is_long(messages: Iterable[Message]) -> bool:
 
 
 def _are_long(request: ChatRequest) -> bool:
+    if not request.tools:
+        return False
     sizes = (len(tool.description) + len(dump_json(tool.parameters)) for tool in request.tools)
-    return bool(request.tools) and any(total >= _LONG_CHARS for total in accumulate(sizes))
+    return any(total >= _LONG_CHARS for total in accumulate(sizes))

@@ -39,8 +39,8 @@ class Outline(ABC):
 
     def __init__(self, body: Json, rules: ModelRules, signers: Collection[str]) -> None:
         self.body = dict(body)
-        self.request = ChatRequest(spellings=dict(self.spellings))
-        self.request.rules, self.request.passes_through = rules, True
+        self.request = request = ChatRequest()
+        request.spellings, request.rules, request.passes_through = self.spellings.copy(), rules, True
         self.signers = signers
         self.keeps_turns = True  # until they are written anew
 
@@ -72,26 +72,27 @@ class Outline(ABC):
 
     def mend(self, *, is_plain: bool, is_trial: bool) -> None:
         request, (choice_path, output_path) = self.request, self.choice_and_output()
-        paths = self.setting_paths()
-        given = {name: self.get(*path) for name, path in paths.items() if path[0] in self.body}
-        given = {name: value for name, value in given.items() if value not in (None, _NO_EFFECT.get(name))}
-        for name, value in given.items():
-            setattr(request, name, value)
-            request.spellings[name] = ".".join(paths[name])
-        request.tool_choice = choice = self._choice(choice_path)
+        paths, body, given = self.setting_paths(), self.body, {}
+        for name, path in paths.items():
+            if path[0] in body and (value := self.get(*path)) not in (None, _NO_EFFECT.get(name)):
+                given[name], request.spellings[name] = value, ".".join(path)
+                setattr(request, name, value)
+        request.tool_choice = choice = self._choice(choice_path) if "tool_choice" in body else None
         with_conversation = is_trial or not is_plain or (request.forces_a_call and not request.rules.forced_tools)
-        request.messages = self.read_conversation() if with_conversation else []
-        request.name_results()
-        tools = self.body.get("tools")
-        request.tools = [self._tool(tool) for tool in tools] if isinstance(tools, list) else []
-        if isinstance(schema := self.get(*output_path, "schema"), dict):
+        if with_conversation:
+            request.messages = self.read_conversation()
+            request.name_results()
+        if isinstance(tools := self.body.get("tools"), list):
+            request.tools = [self._tool(tool) for tool in tools]
+        if output_path[0] in self.body and isinstance(schema := self.get(*output_path, "schema"), dict):
             request.output = JsonOutput(schema, strict=self.get(*output_path, "strict"))
         fit(request, self.signers)
         self.fit_reasoning()
         if not request.rules.loose_schemas:
             self.tighten_other_functions()
-        stops = given.get("stop", []) if self.reply_can_be_cut() else []
-        provide_by_cutting(request, lost := request.lost(), [stops] if isinstance(stops, str) else stops)
+        if lost := request.lost():
+            stops = given.get("stop", []) if self.reply_can_be_cut() else []
+            provide_by_cutting(request, lost, [stops] if isinstance(stops, str) else stops)
         request.refuse_lost_meaning(lost, request.rules)
         needs_writing = bool(lost) or self.needs_writing(request.messages)  # every change is reported
         request.reach += (is_plain, needs_writing)

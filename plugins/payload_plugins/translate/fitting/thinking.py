@@ -17,12 +17,15 @@ class Thinking(NamedTuple):
     effort: str | None = None
 
 
+_NOT_ASKED = Thinking()
+
+
 def fit_thinking(request: ChatRequest, *, prefer_adaptive: bool = False) -> Thinking:
     """The nearest that the model accepts. Also leaves out the sampling settings that thinking rules out."""
     rules, asked = request.rules, request.take("reasoning")
     forms = _FORMS_IF_UNKNOWN if rules.thinking is None else rules.thinking
     if asked is None:
-        chosen = Thinking()
+        chosen = _NOT_ASKED
     elif asked.effort_only:
         chosen = Thinking(None, _effort(request, asked.effort))
     elif asked.between_tools and "between_tools" in forms:

@@ -19,11 +19,10 @@ _FILLER = "."  # for a turn that must have text, and has nothing to say
 
 def fit_turns(request: ChatRequest) -> None:
     rules = request.rules
-    if not rules.empty_turns:
+    if not rules.empty_turns and (not request.messages or _has_blanks(request.messages)):
         if not any(map(_says_something, request.messages)):
             raise invalid("messages must hold a message that is not empty.")
-        if _has_blanks(request.messages):
-            _fill_empty_turns(request)
+        _fill_empty_turns(request)
     if rules.system_messages != "anywhere":
         _place_system_messages(request)
     _open_with_the_user(request)
@@ -53,7 +52,8 @@ def _has_blanks(messages: list[Message]) -> bool:
     return False
 
 
-def _leading_count(messages: list[Message]) -> int:
+def leading_count(messages: list[Message]) -> int:
+    """Of the system messages at the start."""
     for at, message in enumerate(messages):
         if message.role != "system":
             return at
@@ -108,7 +108,7 @@ def _remove_blanks(message: Message, request: ChatRequest) -> bool:
 def _place_system_messages(request: ChatRequest) -> None:
     """A late one that may not stand becomes the user's text. Moving it to the top would change every earlier turn."""
     messages, places = request.messages, request.rules.system_messages
-    count = _leading_count(messages)
+    count = leading_count(messages)
     placed = messages[:count]
     if places == "single" and count > 1:
         placed = [Message("system", [TextPart(text_of([part for one in placed for part in one.parts], "\n\n"))])]
@@ -137,7 +137,7 @@ def _awaits_reply(runs: list[list[Message]], at: int) -> bool:
 
 def _open_with_the_user(request: ChatRequest) -> None:
     messages, rules = request.messages, request.rules
-    at = _leading_count(messages)
+    at = leading_count(messages)
     if (not rules.empty_turns) if at == len(messages) else (messages[at].role != "user" and not rules.assistant_first):
         messages.insert(at, Message("user", [TextPart(_FILLER)]))
         request.drop("messages.first_turn")

@@ -22,14 +22,11 @@ def read_completions(body: Json) -> CompletionsRequest:
         raise untranslatable("several prompts or token ids; send prompt as one string")
     if "messages" in fields.rest:
         raise invalid("A request cannot have both messages and prompt.")
-    return CompletionsRequest(
-        prompt=prompt,
-        suffix=fields.text("suffix") or None,
-        echo=fields.flag("echo") or None,
-        best_of=above_one(fields, "best_of"),
-        logprobs=fields.integer("logprobs"),
-        **read_generation(fields, {}),
-    )
+    request = CompletionsRequest()
+    request.prompt, request.suffix, request.echo = prompt, fields.text("suffix") or None, fields.flag("echo") or None
+    request.best_of, request.logprobs = above_one(fields, "best_of"), fields.integer("logprobs")
+    read_generation(fields, request)
+    return request
 
 
 COMPLETIONS = Format(_Spellings(), read_completions)

@@ -6,7 +6,7 @@ counts as dropped until the provider takes it, so a provider cannot lose one by 
 
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.models.rules import ModelRules
@@ -116,10 +116,10 @@ class Request:
 
     def take_as(self, *same: str, **renamed: str) -> Json:
         """Takes fields, and returns those that are set under the provider's names: `take_as("seed", top_p="p")`."""
-        self._taken.update(same, renamed)
         taken = {}
         for name in (*same, *renamed):
-            if (value := getattr(self, name)) not in _NOT_SET:
+            self._taken.add(name)
+            if (value := getattr(self, name)) is not None and value != []:
                 taken[renamed.get(name, name)] = value
         return taken
 
@@ -146,7 +146,9 @@ class Request:
         """What the backend will not get, by the neutral name where there is one."""
         taken = self._taken
         left = [name for name in self._optional() if name not in taken and getattr(self, name) not in _NOT_SET]
-        return [*left, *[name for name, _ in self._dropped], *self._provided]
+        return (
+            [*left, *[name for name, _ in self._dropped], *self._provided] if self._dropped or self._provided else left
+        )
 
     def dropped(self, lost: list[str] | None = None) -> list[str]:
         """The same in the client's words, with the unknown fields. `lost` spares working that out again."""
@@ -155,6 +157,8 @@ class Request:
 
     def refuse_lost_meaning(self, lost: list[str], rules: ModelRules) -> None:
         """Raises if the answer would not be the one that was asked for."""
+        if not (lost or self.extra):
+            return
         named = {name: self._spelled(name) for name in lost if name not in self._provided}
         named |= {name: name for name, value in self.extra.items() if _asks_for_something(name, value)}
         for name, spelled in named.items():
@@ -170,7 +174,7 @@ class Request:
         return self.spellings.get(name) or _DETAILS.get(name, name)
 
     def _optional(self) -> tuple[str, ...]:
-        return _optional_fields(cast(Any, type(self)))
+        return _optional_fields(type(self))  # type: ignore[arg-type]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -227,7 +231,8 @@ class ChatRequest(GenerationRequest):
     given_ids: list[str] = _always_handled(default_factory=list, init=False)  # of calls and results, before fitting
 
     def __post_init__(self) -> None:
-        self.name_results()
+        if self.messages:
+            self.name_results()
 
     def name_results(self) -> None:
         """Gives each result the name of its call."""
@@ -315,7 +320,10 @@ class ChatRequest(GenerationRequest):
 
     def _details(self) -> set[str]:
         """Those that it may have, in one walk in place of one for each."""
-        found = {"cache_markers", "strict_tools"} if any(tool.cache or tool.strict for tool in self.tools) else set()
+        found = set()
+        for tool in self.tools:
+            if tool.cache or tool.strict:
+                found |= {"cache_markers", "strict_tools"}
         for message in self.messages:
             if message.name:
                 found.add("message_names")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -20,6 +21,7 @@ from payload_processor.streaming import Frame, MessagesNormaliser, Normaliser, P
 _VERSION_HEADER = "anthropic-version"
 _LAST_WITH_SAMPLING, _FIRST_WITHOUT_SAMPLING = "2023-06-01", "2026-10-21"
 _SAMPLING = ("temperature", "top_p", "top_k")
+_sampling_of, _NO_SAMPLING = attrgetter(*_SAMPLING), (None,) * len(_SAMPLING)
 _COUNTED = ("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config")
 _ENDPOINT_AT_END = re.compile(r"/v1/messages/*(?=\?|$)")
 
@@ -106,7 +108,7 @@ class Anthropic(Provider):
             body.setdefault("output_config", {})["effort"] = chosen.effort
         if body["max_tokens"] is None:  # the API insists on a limit
             body["max_tokens"] = claude.output_limit(request, chosen)
-        version = self._version(has_sampling=any(getattr(request, name) is not None for name in _SAMPLING))
+        version = self._version(has_sampling=_sampling_of(request) != _NO_SAMPLING)
         if version < _FIRST_WITHOUT_SAMPLING:
             body |= request.take_as(*_SAMPLING)
         if stops := claude.stops(request):

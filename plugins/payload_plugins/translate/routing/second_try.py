@@ -20,9 +20,15 @@ _MARKS = {
 
 
 def may_need_second_try(first: BackendRoute, request: InferenceRequest) -> bool:
-    sent, path = request.raw if first.body is None else first.body, first.headers[":path"]
-    mark = next((mark for piece, mark in _MARKS.items() if piece in path), b'"signature"')
-    return first.rests_on_a_guess or mark in sent
+    sent = request.raw if first.body is None else first.body
+    return first.rests_on_a_guess or sent.find(_mark_at(first.headers[":path"])) >= 0
+
+
+def _mark_at(path: str) -> bytes:
+    for piece in _MARKS:
+        if piece in path:
+            return _MARKS[piece]
+    return b'"signature"'
 
 
 class SecondTryRoute(RetryingRoute):

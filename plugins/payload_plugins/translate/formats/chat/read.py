@@ -1,5 +1,6 @@
 """OpenAI's chat request, read into the neutral form."""
 
+from collections.abc import Callable
 from typing import Any
 
 from payload_plugins.translate.formats.chat.call_forms import CallFormsRequest
@@ -8,6 +9,7 @@ from payload_plugins.translate.formats.custom_tools import custom_schema
 from payload_plugins.translate.formats.fields import Fields
 from payload_plugins.translate.neutral import (
     ChatRequest,
+    GenerationRequest,
     Json,
     JsonOutput,
     Reasoning,
@@ -33,20 +35,25 @@ def read_chat(body: Json) -> ChatRequest:
         raise invalid("messages must be a list with at least one message.")
     if "prompt" in fields.rest:
         raise invalid("A request cannot have both messages and prompt.")
-    spellings = {"output": "response_format", "reasoning": "thinking" if "thinking" in body else "reasoning_effort"}
-    tools, tool_choice = _tools(fields, reader)
-    custom_tools = [tool.name for tool in tools if type(tool) is _CustomTool] if tools else ()
-    alternatives = fields.integer("top_logprobs")
-    request = (CallFormsRequest if has_functions or custom_tools else ChatRequest)(
-        messages=messages,
-        tools=tools,
-        tool_choice=tool_choice,
-        parallel_tool_calls=False if fields.flag("parallel_tool_calls") is False and tools else None,
-        output=_output(fields.child("response_format")) if "response_format" in fields.rest else None,
-        reasoning=_reasoning(fields),
-        logprobs=(alternatives or 0) if fields.flag("logprobs") else None,
-        **read_generation(fields, spellings),
+    tools, tool_choice = (
+        _tools(fields, reader) if "tools" in fields.rest or "tool_choice" in fields.rest else ([], None)
     )
+    custom_tools = [tool.name for tool in tools if type(tool) is _CustomTool] if tools else ()
+    request = CallFormsRequest() if has_functions or custom_tools else ChatRequest()
+    request.messages, request.tools, request.tool_choice = messages, tools, tool_choice
+    request.name_results()
+    request.spellings = {
+        "output": "response_format",
+        "reasoning": "thinking" if "thinking" in body else "reasoning_effort",
+    }
+    if fields.flag("parallel_tool_calls") is False and tools:
+        request.parallel_tool_calls = False
+    if "response_format" in fields.rest:
+        request.output = _output(fields.child("response_format"))
+    request.reasoning, alternatives = _reasoning(fields), fields.integer("top_logprobs")
+    if fields.flag("logprobs"):
+        request.logprobs = alternatives or 0
+    read_generation(fields, request)
     if type(request) is CallFormsRequest:
         request.custom_tools, request.has_functions = frozenset(custom_tools), has_functions
         if has_functions:
@@ -77,36 +84,38 @@ def _functions_to_tools(fields: Fields) -> bool:
     return True
 
 
-def read_generation(fields: Fields, spellings: dict[str, str]) -> dict[str, Any]:
-    """What chat and completions share. It takes the rest as `extra`, so it comes last."""
-    fields.any("model")
-    fields.any("stream_options")
-    max_tokens = fields.integer("max_tokens")
-    if (newer := fields.integer("max_completion_tokens")) is not None:
-        max_tokens, spellings["max_tokens"] = newer, "max_completion_tokens"
-    return {
-        "stream": fields.any("stream") in (True, "true"),
-        "max_tokens": max_tokens,
-        "temperature": fields.number("temperature"),
-        "top_p": fields.number("top_p"),
-        "top_k": fields.integer("top_k"),
-        "stop": list(filter(None, fields.texts("stop"))),
-        "seed": fields.integer("seed"),
-        "frequency_penalty": fields.number("frequency_penalty") or None,
-        "presence_penalty": fields.number("presence_penalty") or None,
-        "logit_bias": fields.json("logit_bias") or None,
-        "n": above_one(fields, "n"),
-        "user": fields.text("user"),
-        "spellings": spellings,
-        "extra": {name: value for name, value in fields.rest.items() if value != _NO_EFFECT.get(name)},
-    }
-
-
 def above_one(fields: Fields, name: str) -> int | None:
     number = fields.integer(name)
     if number is not None and number < 1:
         raise invalid(f"{name} must be at least 1.")
     return None if number == 1 else number
+
+
+# The settings that have the same name in the neutral form.
+_READERS: dict[str, Callable[[Fields, str], Any]] = {
+    "stream": lambda fields, name: fields.any(name) in (True, "true"),
+    **dict.fromkeys(("max_tokens", "top_k", "seed"), Fields.integer),
+    **dict.fromkeys(("temperature", "top_p"), Fields.number),
+    **dict.fromkeys(("frequency_penalty", "presence_penalty"), lambda fields, name: fields.number(name) or None),
+    "stop": lambda fields, name: list(filter(None, fields.texts(name))),
+    "logit_bias": lambda fields, name: fields.json(name) or None,
+    "n": above_one,
+    "user": Fields.text,
+}
+
+
+def read_generation(fields: Fields, request: GenerationRequest) -> None:
+    """What chat and completions share. It takes the rest as `extra`, so it comes last."""
+    fields.any("model")
+    fields.any("stream_options")
+    newer_limit = fields.integer("max_completion_tokens")
+    for name, value in fields.rest.copy().items():
+        if read := _READERS.get(name):
+            setattr(request, name, read(fields, name))
+        elif value != _NO_EFFECT.get(name):
+            request.extra[name] = value
+    if newer_limit is not None:
+        request.max_tokens, request.spellings["max_tokens"] = newer_limit, "max_completion_tokens"
 
 
 def _tools(fields: Fields, reader: MessageReader) -> tuple[list[Tool], ToolChoice | None]:

@@ -14,18 +14,12 @@ _MAX_KEPT_CHARS = 256
 @dataclass(frozen=True, slots=True)
 class Family:
     model: str  # the id without ARN and region, or "" if the name shows none
+    is_claude: bool
+    is_nova: bool
 
     @staticmethod
     def of(name: str, base_model: str | None) -> "Family":
         return (_family if len(name) <= _MAX_KEPT_CHARS else _family.__wrapped__)(name, base_model)
-
-    @property
-    def is_claude(self) -> bool:
-        return self.model.startswith("anthropic.") or not self.model
-
-    @property
-    def is_nova(self) -> bool:
-        return self.model.startswith("amazon.nova")
 
     @property
     def signer(self) -> str:
@@ -35,4 +29,5 @@ class Family:
 @lru_cache(maxsize=256)
 def _family(name: str, base_model: str | None) -> Family:
     found = (_MODEL_ID.fullmatch(one.rpartition("/")[2]) for one in (name, base_model or ""))
-    return Family(next((match[1] for match in found if match), ""))
+    model = next((match[1] for match in found if match), "")
+    return Family(model, model.startswith("anthropic.") or not model, model.startswith("amazon.nova"))
