@@ -30,13 +30,16 @@ class StateBudget:
     def add(self, size: int = 0, items: int = 0) -> None:
         """Negative amounts give back, which never raises: a stream that is past its limit must still be ended."""
         self.size += size
-        self.items += items
-        what, limits = "The state kept for a stream", self._limits
-        if size > 0 and self.size > limits.max_stream_state_bytes:
-            flag, limit = "max-stream-state-bytes", limits.max_stream_state_bytes
-            raise StreamError.limit(Phase.ACCUMULATING, what, flag, limit)
-        if items > 0 and self.items > limits.max_stream_items:
-            raise StreamError.limit(Phase.ACCUMULATING, what, "max-stream-items", limits.max_stream_items)
+        if size > 0 and self.size > (limit := self._limits.max_stream_state_bytes):
+            raise _past("max-stream-state-bytes", limit)
+        if items:
+            self.items += items
+            if items > 0 and self.items > (limit := self._limits.max_stream_items):
+                raise _past("max-stream-items", limit)
+
+
+def _past(flag: str, limit: int) -> StreamError:
+    return StreamError.limit(Phase.ACCUMULATING, "The state kept for a stream", flag, limit)
 
 
 @dataclass(slots=True)

@@ -104,22 +104,24 @@ class DeltaFrame(Frame):
         """Its `sequence_number`."""
         return int(self.pieces[at]) if (at := self.mould.number_at) else None
 
-    def with_text(self, text: str, number: int | None = None, mould: Mould | None = None) -> "DeltaFrame":
-        """A copy that is not padded with spaces. Another `mould` must have the same holes."""
-        spelled = dumps(text) if text.isascii() else dump_json(text)
-        if mould is None and (around := self.mould.around):
-            return DeltaFrame(around[0] + spelled + around[1], self.mould, self.pieces, text)
+    def with_text(self, text: str, number: int | None = None) -> "DeltaFrame":
+        """A copy that is not padded with spaces."""
+        mould, spelled = self.mould, dumps(text) if text.isascii() else dump_json(text)
+        if around := mould.around:
+            return DeltaFrame(spelled.join(around), mould, self.pieces, text)
         pieces = [*self.pieces]
-        if mould is None:
-            mould = self.mould
-        else:
-            pieces[::2] = mould.fixed
         pieces[mould.text_at] = spelled
         pieces[-2] = b""
         if number is not None:
             pieces[mould.number_at] = b"%d" % number
         raw, pieces[mould.text_at] = b"".join(pieces), b""  # orjson leaves kilobytes unused behind what it gives
         return DeltaFrame(raw, mould, pieces, text)
+
+    def recast(self, mould: Mould) -> "DeltaFrame":
+        """The same in another mould, which has the same holes."""
+        pieces = [*self.pieces]
+        pieces[::2] = mould.fixed
+        return DeltaFrame(b"", mould, pieces, "").with_text(self.text)
 
 
 def _holes(frame: Frame, field: str, raw: bytes, start: int) -> list[tuple[int, int, bytes]]:

@@ -47,17 +47,17 @@ class Gauge:
 
 
 class Histogram:
-    __slots__ = ("_bounds", "_counts", "_sum")
+    __slots__ = ("_bounds", "_counts", "_least", "_sum")
 
     def __init__(self, bounds: Sequence[float]) -> None:
         """`bounds` ascend, and the last is infinite."""
-        self._bounds = bounds
+        self._bounds, self._least = bounds, bounds[0]
         self._counts = [0] * len(bounds)
         self._sum = 0.0
 
     def observe(self, amount: float) -> None:
         # A hook's time on one token is nearly always in the first bucket.
-        self._counts[bisect_left(self._bounds, amount) if amount > self._bounds[0] else 0] += 1
+        self._counts[bisect_left(self._bounds, amount) if amount > self._least else 0] += 1
         self._sum += amount
 
     def write(self, family: Metric, labels: dict[str, str]) -> None:

@@ -153,9 +153,7 @@ def test_a_stream_gives_the_same_either_way(monkeypatch, path, api, provider, ch
     with Harness(config(*plugins), limits=Limits(max_frame_bytes=900 if first % 4 == 0 else 100_000)) as gateway:
         quick = [play(gateway, plugins, path, api, seed) for seed in seeds]
         assert counts.pop("_fit") > STREAMS
-        assert (
-            counts["relay"] > STREAMS or WATCH in plugins or OBEY in plugins or (path == GEMINI and not CHAINS[chain])
-        )
+        assert counts["relay"] > STREAMS or WATCH in plugins or OBEY in plugins
 
         monkeypatch.setattr(DeltaFrame, "cut", lambda *_, **__: None)
         monkeypatch.setattr(Sweep, "passes", lambda *_: False)

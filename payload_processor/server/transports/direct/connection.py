@@ -101,7 +101,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
-        self.pacer.begin_slice()
+        self.pacer.slice_ends = 0.0
         if len(data) >= _FULL_READ_BYTES:
             self.intake.note_arrival()
         try:

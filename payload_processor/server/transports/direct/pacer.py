@@ -13,22 +13,21 @@ NEW_CALL_MESSAGES = 4
 
 
 class Pacer:
-    """Serves one connection. Once a read has taken a slice of time, new calls are put off, and go on in order."""
+    """Serves one connection. Once a read's new calls have had a slice of time, the rest are put off, in order."""
 
-    __slots__ = ("_flush", "_intake", "_loop", "_put_off", "_slice_ends")
+    __slots__ = ("_flush", "_intake", "_loop", "_put_off", "slice_ends")
 
     def __init__(self, intake: Intake, loop: asyncio.AbstractEventLoop, flush: Callable[[], None]) -> None:
         self._intake = intake
         self._loop = loop
         self._flush = flush
         self._put_off: deque[Callable[[], None]] = deque()
-        self._slice_ends = 0.0
-
-    def begin_slice(self) -> None:
-        self._slice_ends = perf_counter() + self._intake.slice_seconds
+        self.slice_ends = 0.0  # 0 from the start of a read until its first new call
 
     def has_time(self) -> bool:
-        return not self._put_off and perf_counter() < self._slice_ends
+        now = perf_counter()
+        self.slice_ends = self.slice_ends or now + self._intake.slice_seconds
+        return not self._put_off and now < self.slice_ends
 
     def put_off(self, go_on: Callable[[], None]) -> None:
         if not self._put_off:
@@ -36,10 +35,10 @@ class Pacer:
         self._put_off.append(go_on)
 
     def _catch_up(self) -> None:
-        self.begin_slice()
+        self.slice_ends = perf_counter() + self._intake.slice_seconds
         while self._put_off:
             self._put_off.popleft()()
-            if self._put_off and perf_counter() >= self._slice_ends:
+            if self._put_off and perf_counter() >= self.slice_ends:
                 self._intake.note_arrival()
                 self._loop.call_soon(self._catch_up)
                 break

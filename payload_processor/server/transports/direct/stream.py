@@ -67,6 +67,7 @@ class Stream:
         "_handler",
         "_inbox",
         "_is_put_off",
+        "_most_relayed",
         "_new_for",
         "_outbox",
         "_receive_window",
@@ -92,6 +93,7 @@ class Stream:
         self._counted_bytes = 0
         self._new_for = NEW_CALL_MESSAGES
         self._is_put_off = False
+        self._most_relayed = -1  # the largest message to offer `relay`: none, unless the stream only waits for input
         self._outbox: deque[memoryview] | None = None
         self._receive_window = STREAM_WINDOW_BYTES
         self._declared_bytes = length  # what its content-length still promises; gRPC clients send none
@@ -104,6 +106,18 @@ class Stream:
     def on_data(self, data: bytes, start: int, stop: int, frame_bytes: int) -> None:
         """Takes data[start:stop], from a frame whose size includes its padding."""
         self._receive_window = window = self._receive_window - frame_bytes
+        size = stop - start - _PREFIX_BYTES
+        if (
+            0 <= size <= self._most_relayed
+            and window >= _LOW_WINDOW_BYTES
+            and _read_prefix(data, start) == (0, size)
+            and (replies := self._context.run(self._handler.relay, data[stop - size : stop])) is not None
+        ):
+            self._send(replies)
+            if self._handler.done:
+                self._advance()
+            return
+        self._most_relayed = -1
         if window < 0 or self.peer_ended:
             self.reset(ErrorCode.STREAM_CLOSED if self.peer_ended else ErrorCode.FLOW_CONTROL_ERROR)
             return
@@ -112,7 +126,7 @@ class Stream:
             if self._declared_bytes < 0:
                 self.reset(ErrorCode.PROTOCOL_ERROR)
                 return
-        inbox, size = self._inbox, stop - start - _PREFIX_BYTES
+        inbox = self._inbox
         if self._new_for and not (self._is_put_off or self._connection.pacer.has_time()):
             self._is_put_off = True
             self._connection.pacer.put_off(self._go_on)
@@ -121,13 +135,11 @@ class Stream:
             and 0 <= size <= self._connection.max_message_bytes
             and _read_prefix(data, start) == (0, size)
         ):
-            message = data[start + _PREFIX_BYTES : stop]  # the usual frame: one whole message
-            if self._new_for or (replies := self._context.run(self._handler.relay, message)) is None:
-                self._handle(message)
-            else:
-                self._send(replies)
+            self._handle(data[stop - size : stop])  # the usual frame: one whole message
             if self._handler.done or window < _LOW_WINDOW_BYTES:
                 self._advance()
+            elif not (self._new_for or self._task or self._outbox) and self._declared_bytes is None:
+                self._most_relayed = self._connection.max_message_bytes
         else:
             inbox += memoryview(data)[start:stop]
             if len(inbox) >= self._wanted or window < _LOW_WINDOW_BYTES:
@@ -138,7 +150,7 @@ class Stream:
     def on_end(self) -> None:
         if self._closed:
             return
-        self.peer_ended = True
+        self.peer_ended, self._most_relayed = True, -1
         if self._declared_bytes:
             self.reset(ErrorCode.PROTOCOL_ERROR)
         else:
@@ -296,7 +308,7 @@ class Stream:
 
     def _queue(self, replies: list[bytes]) -> None:
         outbox: deque[memoryview] = deque()
-        self._outbox = outbox
+        self._outbox, self._most_relayed = outbox, -1
         for reply in replies:
             outbox += (memoryview(_PREFIX.pack(0, len(reply))), memoryview(reply))
         self._empty_outbox(outbox)

@@ -61,7 +61,7 @@ class ReplySealer:
 
     def seal_frame(self, frame: Frame) -> Frame:
         if type(frame) is DeltaFrame and self._moulds and frame.mould is self._moulds[0]:
-            return frame.with_text(frame.text, None, self._moulds[1])
+            return frame.recast(self._moulds[1])
         if frame.payload and b'id"' in frame.payload:
             with suppress(ValueError):
                 if (with_seals := self._sealed_reply(frame.json, frame.payload)) == frame.json:

@@ -72,7 +72,10 @@ class _Transcoder:
     def skim(self, data: bytes) -> Frame | list[Frame] | None:
         if (stencil := self._stencil) is None or not (text := stencil.text_in(data)):
             return None
-        return (self._more and self._more(text)) or self._write((stencil.delta(text),))
+        if self._more and (frame := self._more(text)) is not None:
+            return frame
+        frames = self._write((stencil.delta(text),))
+        return frames[0] if len(frames) == 1 else frames
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         return self._frames(self._decoder.feed(data))
