@@ -1,15 +1,24 @@
 """Parameters of the places that the gateway sends requests to."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Tag, TypeAdapter, ValidationInfo
 
-from payload_processor import HeaderName, Secret
+from payload_processor import HeaderName, Headers, Reject, Secret
 from payload_processor.internal import BACKEND_HEADER
 
 _NOT_OURS_TO_SET = ("host", "content-length", "content-encoding", "transfer-encoding", BACKEND_HEADER)
+
+
+def _fits_a_header_and_a_path(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
+        raise ValueError(
+            "use letters, digits, dots, dashes and underscores: at most 128, and first a letter or digit"
+        )
+    return name
 
 
 def _is_address(url: str) -> str:
@@ -40,6 +49,25 @@ def _text_or_secret(value: Any) -> str:
     return "secret" if isinstance(value, dict | Secret) else "text"
 
 
+def set_headers(headers: Headers, configured: Mapping[str, str | Secret]) -> None:
+    for name, value in configured.items():
+        headers[name] = value if isinstance(value, str) else value.value
+
+
+def check_headers(configured: Mapping[str, str | Secret], api_key: Secret | None) -> None:
+    """Raises ValueError for a value that no header can have."""
+    try:
+        set_headers(Headers(), {**configured, "apiKey": api_key or ""})
+    except Reject as error:
+        raise ValueError(error.message) from None
+
+
+def check_names_differ(names: Sequence[str], kind: str) -> None:
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise ValueError(f'two {kind}s are named "{repeated}"; rename one')
+
+
+UpstreamName = Annotated[str, AfterValidator(_fits_a_header_and_a_path)]
 UpstreamUrl = Annotated[
     str, AfterValidator(_is_address), BeforeValidator(_from_variable, json_schema_input_type=str | dict[str, str])
 ]

@@ -1,13 +1,20 @@
 """The parameters of `mcp`."""
 
-import re
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from payload_plugins.common.upstreams import HeaderValue, SentHeader, UpstreamUrl
-from payload_processor import Headers, Parameters, Reject, Secret
+from payload_plugins.common.upstreams import (
+    HeaderValue,
+    SentHeader,
+    UpstreamName,
+    UpstreamUrl,
+    check_headers,
+    check_names_differ,
+    set_headers,
+)
+from payload_processor import Headers, Parameters, Secret
 from payload_processor.internal import config_path
 
 
@@ -24,7 +31,7 @@ class PinsConfig(Parameters):
 
 
 class ServerConfig(Parameters):
-    name: str
+    name: UpstreamName
     """Clients reach the server at /mcp/NAME. Letters, digits, dots, dashes and underscores."""
     url: UpstreamUrl
     """The server's Streamable HTTP endpoint, with its path, or `{env: NAME}`."""
@@ -39,19 +46,9 @@ class ServerConfig(Parameters):
     pins: PinsConfig | None = None
     """Holds the server to definitions that you have reviewed."""
 
-    @field_validator("name")
-    @classmethod
-    def _fits_a_path(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name):
-            raise ValueError("use at most 64 letters, digits, dots, dashes and underscores")
-        return name
-
     @model_validator(mode="after")
     def _headers_are_legal(self) -> Self:
-        try:
-            self.add_headers(Headers())
-        except Reject as error:
-            raise ValueError(error.message) from None
+        check_headers(self.headers, self.api_key)
         return self
 
     @property
@@ -63,8 +60,7 @@ class ServerConfig(Parameters):
             key = self.api_key.value
             is_bare = self.api_key_header == "authorization" and not key.lower().startswith("bearer ")
             headers[self.api_key_header] = f"Bearer {key}" if is_bare else key
-        for name, value in self.headers.items():
-            headers[name] = value if isinstance(value, str) else value.value
+        set_headers(headers, self.headers)
 
 
 class McpParameters(Parameters):
@@ -74,9 +70,7 @@ class McpParameters(Parameters):
     @field_validator("servers")
     @classmethod
     def _differ(cls, servers: list[ServerConfig]) -> list[ServerConfig]:
-        names = [server.name for server in servers]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f'two servers are named "{repeated}"; rename one')
+        check_names_differ([server.name for server in servers], "server")
         files = [server.pins.file for server in servers if server.pins]
         if shared := next((file for file in files if files.count(file) > 1), None):
             raise ValueError(f"two servers keep their pins in {shared}; give each a file of its own")

@@ -5,11 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from payload_plugins.common.upstreams import HeaderValue, SentHeader, UpstreamUrl
+from payload_plugins.common.upstreams import (
+    HeaderValue,
+    SentHeader,
+    UpstreamName,
+    UpstreamUrl,
+    check_headers,
+    check_names_differ,
+    set_headers,
+)
 from payload_plugins.translate.config.groups import GroupConfig, entries
 from payload_plugins.translate.config.registry import find_provider
 from payload_plugins.translate.models.rules import ModelRule
-from payload_processor import Headers, Parameters, Reject, Secret
+from payload_processor import Headers, Parameters, Secret
 from payload_processor.internal import suggest_or_list
 
 BACKEND_HEADER = "x-gateway-backend"
@@ -22,7 +30,7 @@ def _endpoint(text: str) -> str:
 
 
 class BackendConfig(Parameters):
-    name: str
+    name: UpstreamName
     """Sent to Envoy as x-gateway-backend. Letters, digits, dots, dashes and underscores."""
     provider: str
     """openai, azure, anthropic, gemini, vertex, bedrock, ollama, cohere, mistral, huggingface, or one installed."""
@@ -67,13 +75,6 @@ class BackendConfig(Parameters):
     options: Annotated[Any, Field(json_schema_extra={"type": "object"})] = Field(default={}, validate_default=True)
     """The provider's own settings."""
 
-    @field_validator("name")
-    @classmethod
-    def _fits_a_header(cls, name: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
-            raise ValueError("use letters, digits, dots, dashes and underscores")
-        return name
-
     @field_validator("provider")
     @classmethod
     def _is_installed(cls, name: str) -> str:
@@ -117,16 +118,11 @@ class BackendConfig(Parameters):
 
     @model_validator(mode="after")
     def _headers_are_legal(self) -> Self:
-        try:
-            self.add_headers(Headers())
-            Headers()["apiKey"] = self.api_key.value if self.api_key else ""
-        except Reject as error:
-            raise ValueError(error.message) from None
+        check_headers(self.headers, self.api_key)
         return self
 
     def add_headers(self, headers: Headers) -> None:
-        for name, value in self.headers.items():
-            headers[name] = value if isinstance(value, str) else value.value
+        set_headers(headers, self.headers)
 
 
 class TranslateParameters(Parameters):
@@ -142,9 +138,7 @@ class TranslateParameters(Parameters):
     @field_validator("backends")
     @classmethod
     def _names_differ(cls, backends: list[BackendConfig]) -> list[BackendConfig]:
-        names = [backend.name for backend in backends]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise ValueError(f'two backends are named "{repeated}"; rename one')
+        check_names_differ([backend.name for backend in backends], "backend")
         return backends
 
     @field_validator("groups")
