@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from payload_processor.testing import Harness
 from tests.support.backend import Backend
 from tests.support.gateway import Gateway
+from tests.support.redis import RedisServer
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100, suppress_health_check=list(HealthCheck)
@@ -105,3 +106,16 @@ def start_gateway(transport, module_backend, tmp_path_factory):
 def start_module_gateway(transport, module_backend, tmp_path_factory):
     """The same for a module-scoped fixture. A gateway takes about a second to start, so prefer this."""
     yield from _gateways(transport, module_backend, tmp_path_factory)
+
+
+@pytest.fixture
+def start_redis(tmp_path):
+    started = []
+
+    def start(*options, kind=RedisServer):
+        started.append(kind(tmp_path, *options))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()

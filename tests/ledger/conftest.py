@@ -8,20 +8,6 @@ from payload_plugins.ledger.opening import ledger_for
 from payload_processor import Secret
 from payload_processor.observability.metrics import MetricRegistry
 from payload_processor.pipeline.chain.state_folder import StateFolder
-from tests.support.redis import RedisServer
-
-
-@pytest.fixture
-def start_redis(tmp_path):
-    started = []
-
-    def start(*options, kind=RedisServer):
-        started.append(kind(tmp_path, *options))
-        return started[-1]
-
-    yield start
-    for server in started:
-        server.stop()
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ class ClientKeys:
         self._identity_header = parameters.identity_header
         self.authenticates = not parameters.identity_header  # a header is only as good as the proxy that sets it
         self.follows_a_file = parameters.clients_file is not None
+        self.ledger_redis = parameters.redis
         self._parameters = parameters
         self._meter: Meter | None = None
         self._started: list[Roster] = context.shared(Roster, list)  # of each config that still serves, oldest first

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from math import ceil
+from time import monotonic
 from typing import Any, TypeVar
 
 from redis.asyncio import Redis
@@ -23,6 +24,8 @@ _FAILURES = (RedisError, RedisClusterException, OSError)
 _CLOSE_SECONDS = 0.5
 _SENTINEL_POLL_SECONDS = 0.25
 _CLOCK_STEP_SECONDS = 0.025
+_MAX_CONNECTIONS = 16
+_RETRY_SECONDS = 1.0
 
 
 class RedisUnavailable(Exception):
@@ -130,6 +133,42 @@ class RedisLink:
             await asyncio.wait([following], timeout=_CLOSE_SECONDS)
         if client is not None:
             await _disconnect(client)
+
+
+class DispensableLink:
+    """For requests that can go on without Redis. While it is down, one call a second tries it, and no other waits."""
+
+    def __init__(self, url: Secret, timeout: float, logger: logging.Logger, consequence: str) -> None:
+        check_url(url)
+        self._link = RedisLink(lambda: url, timeout, logger, consequence)
+        self._timeout = timeout
+        self._connections = asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._retry_at = 0.0
+
+    async def run(self, command: Callable[[Any], Awaitable[_T]]) -> _T:
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._connections.acquire()
+        except TimeoutError:  # this request has waited long enough, which says nothing about Redis
+            raise RedisUnavailable from None
+        try:
+            return await self._run_unless_down(command)
+        finally:
+            self._connections.release()
+
+    async def _run_unless_down(self, command: Callable[[Any], Awaitable[_T]]) -> _T:
+        if self._link.is_down:
+            if monotonic() < self._retry_at:
+                raise RedisUnavailable
+            self._retry_at = monotonic() + self._timeout + _RETRY_SECONDS
+        try:
+            return await self._link.run(command)
+        except RedisUnavailable:
+            self._retry_at = monotonic() + _RETRY_SECONDS
+            raise
+
+    async def close(self) -> None:
+        await self._link.close()
 
 
 async def _is_clustered(client: Redis) -> bool:

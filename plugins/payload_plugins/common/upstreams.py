@@ -15,9 +15,7 @@ _NOT_OURS_TO_SET = ("host", "content-length", "content-encoding", "transfer-enco
 
 def _fits_a_header_and_a_path(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
-        raise ValueError(
-            "use letters, digits, dots, dashes and underscores: at most 128, and first a letter or digit"
-        )
+        raise ValueError("use letters, digits, dots, dashes and underscores: at most 128, and first a letter or digit")
     return name
 
 

@@ -85,6 +85,8 @@ class RedactPiiParameters(TrafficParameters):
     key: Secret | None = None
     """Placeholders are derived from it, or else from the gateway's secret. With neither this nor `restore`, they name
     only the kind, as in `<EMAIL>`."""
+    redis: Secret | None = None
+    """The URL of a Redis through which replicas share the encrypted values of stored turns. By default the ledger's."""
     reasoning: Literal["mask", "pass"] = "mask"
     """`pass` leaves a model's reasoning unread, in requests and replies."""
     unreadable: Unreadable = "refuse"
@@ -166,6 +168,8 @@ class RedactPii(Guard, PartFollower):
 
     def link(self) -> None:
         super().link()
+        if self._restores:
+            self._earlier.table.share_through(self._parameters.redis)
         if self._parameters.detector is not None:
             self._detecting = Detecting.by_plugin(self._context, self._parameters.detector, self._parameters.names)
 
@@ -173,8 +177,8 @@ class RedactPii(Guard, PartFollower):
         if self._parameters.names and self._detecting is None:
             self._detecting = await Detecting.by_model(self._context, self._parameters.model, self._parameters.names)
 
-    def close(self) -> None:
-        self._earlier.close()
+    async def close(self) -> None:
+        await self._earlier.table.close()
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         if not self.covers(request):
@@ -251,9 +255,12 @@ class RedactPii(Guard, PartFollower):
         if rest is not None:
             await rest
         request, asker = state.request, ascii((asker_of(state), state.user))
+        continues = may_be_stored and continues_history(peek(request))
+        if continues and (catching_up := self._earlier.catch_up(asker)) is not None:
+            await catching_up
         if may_be_stored and originals and leaves_history(request):
             await self._earlier.keep(asker, originals)
-        if may_be_stored and continues_history(peek(request)):
+        if continues:
             state[self] = self._reply_filters(WithEarlier(originals, partial(self._earlier.find, asker), request.raw))
         else:
             self._prepare_restoring(state, originals)

@@ -73,6 +73,7 @@ class TokenBudget(Bookkeeper):
         settings = LedgerSettings(parameters.redis, parameters.reservation_ttl, parameters.max_keys)
         super().__init__(settings, context, fail_open=parameters.fail_open, free_paths=parameters.free_paths)
         self._parameters = parameters
+        self.ledger_redis = parameters.redis
         self._period = period_of(parameters.per, parameters.timezone)
         self._default_cap = parameters.default_max_tokens or usual_output(parameters.tokens)
         self.private_headers = private([parameters.key_header])

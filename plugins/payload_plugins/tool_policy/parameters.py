@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from payload_plugins.guards.actions import Action
 from payload_plugins.guards.scope import Unreadable
 from payload_plugins.tool_policy.arguments import Condition
-from payload_processor import Parameters
+from payload_processor import Parameters, Secret
 
 Side: TypeAlias = Literal["mcp", "model"]
 
@@ -57,3 +57,5 @@ class ToolPolicyParameters(Parameters):
     """`log` counts and logs what would have been denied, and changes nothing."""
     unreadable: Unreadable = "refuse"
     """What to do with a model's traffic whose calls cannot be read, such as a WebSocket or a background response."""
+    redis: Secret | None = None
+    """The URL of a Redis through which replicas share the denied calls of stored responses. By default the ledger's."""

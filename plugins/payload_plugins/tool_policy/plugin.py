@@ -46,7 +46,7 @@ class ToolPolicy(PartFollower):
         self._sides = {side for rule in self._rules for side in rule.sides}
         self._refuses_unreadable = parameters.unreadable == "refuse"
         self._decisions = Decisions(context, parameters.action)
-        self._unanswered = Unanswered(context)
+        self._unanswered, self._redis = Unanswered(context), parameters.redis
         self.observes_only = parameters.action == "log"
         self.unused_hooks = set() if "model" in self._sides else {"process_response_event"}
         if "mcp" not in self._sides or self.observes_only:
@@ -55,6 +55,7 @@ class ToolPolicy(PartFollower):
     def link(self) -> None:
         if mistakes := [*unreachable(self._rules, server_names(self._context)), *self._unknown_callers()]:
             raise ValueError("; and ".join(dict.fromkeys(mistakes)))
+        self._unanswered.table.share_through(self._redis)
 
     def _unknown_callers(self) -> list[str]:
         plugins = [member.plugin for member in self._context.plugins.values()]
@@ -75,12 +76,13 @@ class ToolPolicy(PartFollower):
             self._context.logger.warning("for now, %s", line)
         return []
 
-    def process_request(self, state: CycleState, request: InferenceRequest) -> None:
+    def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         if (call := request.mcp) is not None:
             if "mcp" in self._sides:
                 self._check_call(state, call)
         elif "model" in self._sides:
-            self._limit_offer(state, request)
+            return self._limit_offer(state, request)
+        return None
 
     def process_mcp_message(self, state: CycleState, message: McpMessage) -> None:
         filter_lists(message.result, state[self])
@@ -100,8 +102,8 @@ class ToolPolicy(PartFollower):
         calls: ModelCalls | None = state.get(self)
         return keep_text if calls is None or calls.lets_through(key) else None
 
-    def close(self) -> None:
-        self._unanswered.close()
+    async def close(self) -> None:
+        await self._unanswered.table.close()
 
     def _permissions(self, state: CycleState, side: Side, server: str = "") -> Permissions:
         return Permissions(self._rules, side, state.client, state.user, server)
@@ -114,10 +116,10 @@ class ToolPolicy(PartFollower):
                 is_listed = permissions.access(name, kind) is not Access.NONE
                 raise Reject(403 if is_listed else 404, verdict.reason, code="tool_not_allowed")
 
-    def _limit_offer(self, state: CycleState, request: InferenceRequest) -> None:
+    def _limit_offer(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         if not request.dialect.is_known:
             self._refuse_unreadable(state, _why_unknown_api_matters(request))
-            return
+            return None
         permissions, stops = self._permissions(state, "model"), partial(self._decisions.stops, state, "model")
         calls = state[self] = ModelCalls(permissions, stops, self._context.limits)
         if request.dialect.endpoint == "openai-responses" and not self.observes_only:
@@ -142,6 +144,7 @@ class ToolPolicy(PartFollower):
                 look_for_edits(request)
         if needs_reply:
             self._refuse_unreadable(state, request.dialect.unreadable_reply(peek(request)))
+        return calls.turn.answer_earlier() if calls.turn else None
 
     def _refuse_unreadable(self, state: CycleState, problem: str | None) -> None:
         if problem and self._refuses_unreadable:

@@ -12,30 +12,28 @@ FILE = "denied-calls-1.sqlite"
 
 
 class Unanswered:
-    """The calls under each client's response or conversation, in a file that workers share."""
+    """The calls under each client's response or conversation."""
 
     def __init__(self, context: PluginContext) -> None:
-        self._table = ExpiringTable[str](
-            context, FILE, table="denied", column="calls", type="TEXT", holds="denied calls"
-        )
+        self.table = ExpiringTable(context, FILE, table="denied", column="calls", name_bytes=32, holds="denied calls")
 
     def find(self, client: str | None, id: str) -> list[RemovedCall]:
-        return [RemovedCall(*call) for call in load_json(self._table.find(_name(client, id)) or "[]")]
+        return [RemovedCall(*call) for call in load_json(self.table.find(_name(client, id)) or b"[]")]
 
     async def keep(self, client: str | None, id: str, calls: list[RemovedCall]) -> None:
         """In place of what was kept."""
-        await self._table.keep([(_name(client, id), dump_json([list(call) for call in calls]).decode())])
+        await self.table.keep(_name(client), [(_name(client, id), dump_json([list(call) for call in calls]))])
 
-    def close(self) -> None:
-        self._table.close()
+    def catch_up(self, client: str | None) -> Awaitable[None] | None:
+        return self.table.catch_up(_name(client))
 
 
-def _name(client: str | None, id: str) -> bytes:
-    return sha256(ascii((client, id)).encode()).digest()
+def _name(*parts: str | None) -> bytes:
+    return sha256(ascii(parts).encode()).digest()
 
 
 class StoredTurn:
-    """Serves one Responses request. Making one answers the calls that were denied in the turn before."""
+    """Serves one Responses request."""
 
     def __init__(self, state: CycleState, unanswered: Unanswered) -> None:
         self._state, self._unanswered = state, unanswered
@@ -44,10 +42,26 @@ class StoredTurn:
         self._under = str((given.get("id") if isinstance(given, dict) else given) or "")
         self._is_stored_stream = not self._under and state.request.stream and body.get("store") is not False
         self._denied: list[RemovedCall] = []
-        earlier = self._under or str(body.get("previous_response_id") or "")
-        if calls := unanswered.find(state.client, earlier) if earlier else []:
-            add_outputs(state.request.body, calls)
-        self._has_answered_conversation = bool(calls and self._under)
+        self._earlier = self._under or str(body.get("previous_response_id") or "")
+        self._has_answered_conversation = False
+
+    def answer_earlier(self) -> Awaitable[None] | None:
+        """Adds outputs for the calls that were denied in the turn before."""
+        if not self._earlier:
+            return None
+        if (catching_up := self._unanswered.catch_up(self._state.client)) is not None:
+            return self._answer_after(catching_up)
+        self._answer()
+        return None
+
+    async def _answer_after(self, catching_up: Awaitable[None]) -> None:
+        await catching_up
+        self._answer()
+
+    def _answer(self) -> None:
+        if calls := self._unanswered.find(self._state.client, self._earlier):
+            add_outputs(self._state.request.body, calls)
+            self._has_answered_conversation = bool(self._under)
 
     def begin(self, response_id: str) -> Awaitable[None] | None:
         """The provider has taken the request, so a conversation now holds the answers."""

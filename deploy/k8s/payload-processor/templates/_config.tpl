@@ -157,7 +157,7 @@ withheld: the request headers that providers must not get, as `envoy-config` wor
     {{- end }}
   {{- end }}
   {{- $hasSecret := regexReplaceAll `"pins":\{[^}]*\}` (toJson .) "" | regexMatch `(?i)\{"(env|file)":|"(authorization|[a-z-]*api-key)":` }}
-  {{- $keepsItsSecrets := regexMatch "^(client-keys|token-budget|response-cache|redact-pii)$|:(ClientKeys|TokenBudget|ResponseCache|RedactPii)$" $type }}
+  {{- $keepsItsSecrets := regexMatch "^(client-keys|token-budget|response-cache|redact-pii|tool-policy)$|:(ClientKeys|TokenBudget|ResponseCache|RedactPii|ToolPolicy)$" $type }}
   {{- $sendsSecret := and $hasSecret (not $keepsItsSecrets) }}
   {{- if $sendsSecret }}{{ $_ := set $facts "holdsKeys" true }}{{ end }}
   {{- if or $hasSecret $facts.holdsKeys }}{{ $_ := set $facts "hasSecrets" true }}{{ end }}

@@ -1,7 +1,7 @@
-"""The values behind the placeholders in turns that only the provider still has, in a file that workers share."""
+"""The values behind the placeholders in turns that only the provider still has."""
 
 import hmac
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from payload_plugins.common.expiring_table import ExpiringTable
@@ -35,20 +35,21 @@ class EarlierValues:
 
     def __init__(self, context: PluginContext, key: Callable[[], bytes | None]) -> None:
         self._key = key
-        self._table = ExpiringTable[bytes](
-            context, FILE, table="masked", column="sealed", type="BLOB", holds="masked values"
-        )
+        self.table = ExpiringTable(context, FILE, table="masked", column="sealed", name_bytes=16, holds="masked values")
 
     async def keep(self, asker: str, originals: Mapping[str, str]) -> None:
-        await self._table.keep(self._sealed(asker, originals))
+        await self.table.keep(self._owner(asker), self._sealed(asker, originals))
+
+    def catch_up(self, asker: str) -> Awaitable[None] | None:
+        return self.table.catch_up(self._owner(asker))
 
     def find(self, asker: str, placeholder: str) -> str | None:
         name, cipher = self._secrets(asker, placeholder)
-        sealed = self._table.find(name)
+        sealed = self.table.find(name)
         return cipher.decrypt(sealed, None).decode("utf-8", "surrogatepass") if sealed else None
 
-    def close(self) -> None:
-        self._table.close()
+    def _owner(self, asker: str) -> bytes:
+        return hmac.digest(self._key() or b"", ascii(("owner", asker)).encode(), "sha256")[:16]
 
     def _sealed(self, asker: str, originals: Mapping[str, str]) -> Iterator[tuple[bytes, bytes]]:
         for placeholder, value in originals.items():
