@@ -50,6 +50,7 @@ class Wiring:
     called: set[str] = field(default_factory=set)  # the backends that plugins have asked about, for side calls
     attached: list[Plugin] = field(default_factory=list)
     placeholder_secrets: bool = False
+    is_loading: bool = True
 
 
 class Context:
@@ -74,7 +75,8 @@ class Context:
 
     @property
     def http(self) -> HttpPool:
-        self._wiring.http.prepare()
+        if self._wiring.is_loading:  # so that the first call of a plugin that asks early is as quick as any
+            self._wiring.http.prepare()
         return self._wiring.http
 
     def attach(self, helper: object) -> None:

@@ -101,7 +101,8 @@ def load_pipeline(
     pre_steps = [step for plugin in pre if (step := plugin.steps.get(PRE) or plugin.steps.get(REQUEST))]
     picker = layout.picker.plugin.steps[PICK] if layout.picker else None
     _warn_of_idle_hooks(declared.values(), {*pre_steps, *(s for c in chains.values() for s in c.steps)}, document)
-    pipeline = Pipeline([*(entry.plugin for entry in declared.values()), *wiring.attached], pre_steps, picker, chains)
+    plugins, wiring.is_loading = [*(entry.plugin for entry in declared.values()), *wiring.attached], False
+    pipeline = Pipeline(plugins, pre_steps, picker, chains, wiring.http.ready)
     pipeline.called_backends = wiring.called
     pipeline.on_close += [wiring.http.close, wiring.recollection.forget]
     return pipeline

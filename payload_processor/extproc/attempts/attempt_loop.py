@@ -41,6 +41,7 @@ async def _attempt(exchange: Exchange, route: FallbackRoute) -> tuple[Incoming, 
     incoming, judge = None, None
     for name in exchange.pipeline.private_headers:  # as Envoy's routes would
         del route.headers[name]
+    await exchange.pipeline.http_ready()  # in none of the backend's time
     try:
         async with asyncio.timeout(route.seconds_left()):
             incoming = await route.send()

@@ -1,5 +1,6 @@
 """The processor's own HTTP connections, on aiohttp: for `context.http`, side calls and attempts."""
 
+import asyncio
 import socket
 import sys
 from functools import cached_property
@@ -7,6 +8,7 @@ from importlib import import_module
 from ssl import SSLContext
 from typing import TYPE_CHECKING
 
+from payload_processor.api.background import in_background
 from payload_processor.api.headers import Headers
 from payload_processor.api.http import HttpCall, HttpClient, Incoming
 from payload_processor.api.network import waits
@@ -45,12 +47,22 @@ class HttpPool(HttpClient):
         self._runtime = runtime
         self._sessions: dict[tuple[str, bool], aiohttp.ClientSession] = {}
         self._proxies = Proxies()
+        self._is_prepared = runtime.offline
+        self._preparing = asyncio.Lock()
 
     def prepare(self) -> None:
-        """These take long enough to stall every open stream, so they should not wait for the first call."""
-        if not self._runtime.offline:
+        """This takes 10 MB, which many workers never need, and long enough to stall every open stream."""
+        if not self._is_prepared:
             import_module("aiohttp")
             _ = self._tls
+            self._is_prepared = True
+
+    async def ready(self) -> None:
+        """Prepares beside the event loop."""
+        if not self._is_prepared:
+            async with self._preparing:
+                if not self._is_prepared:
+                    await in_background(self.prepare)
 
     @cached_property
     def _tls(self) -> SSLContext:
@@ -69,6 +81,7 @@ class HttpPool(HttpClient):
             return await self._runtime.network.open(call)
         if self._runtime.offline:
             raise ConnectionError("no HTTP call is made offline")
+        await self.ready()
         import aiohttp
         from yarl import URL
 

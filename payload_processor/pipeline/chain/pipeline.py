@@ -25,9 +25,15 @@ class Pipeline:
     """Requests keep the pipeline that they began on, so an old one closes only after its last request."""
 
     def __init__(
-        self, plugins: Sequence[Plugin], pre: Sequence[Step], picker: Step | None, chains: Mapping[str, Chain]
+        self,
+        plugins: Sequence[Plugin],
+        pre: Sequence[Step],
+        picker: Step | None,
+        chains: Mapping[str, Chain],
+        http_ready: Callable[[], Awaitable[None]],
     ) -> None:
         self.plugins = plugins
+        self.http_ready = http_ready
         self.gates = steps_of(plugins, ARRIVAL)
         self.tracers: list[Tracer] = []
         self.pre = pre

@@ -60,13 +60,15 @@ class Group:
         self.rests = Rests(config.rest)
         self.budget = RetryBudget(config.retry_ratio)
         self.repeat_budget = RetryBudget(config.retry_ratio)  # apart, so that `retries` cannot use up the fallbacks'
-        self.http = context.http  # getting it ready is slow, so not in the first outage
+        self.context = context
         self.offline = context.offline
         self.processor_sends_first = (
             config.first_attempt == "processor"
             or config.total_timeout is not None
             or any(is_beyond_envoy(one.backend, context) for one in (*self.drawn, *self.fallbacks))
         )
+        if self.processor_sends_first:
+            _ = context.http  # which gets it ready for the first request
         longest = max(config.first_token_timeout or 0, config.reply_timeout or 0)
         self.asked_seconds = config.total_timeout or 2 * longest  # what Envoy must allow for
         self.total_seconds = config.total_timeout or max(DEFAULT_WAIT_SECONDS, self.asked_seconds)

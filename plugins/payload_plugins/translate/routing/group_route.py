@@ -177,7 +177,7 @@ class GroupRoute(RetryingRoute):
         return False
 
     async def send(self) -> Incoming:
-        return await self._group.http.open(self._call_to(self._candidate.backend))
+        return await self._group.context.http.open(self._call_to(self._candidate.backend))
 
     def _aim_at_next(self, refusals: list[Reject]) -> bool | Awaitable[bool]:
         """Whether any backend can take the request. It waits only for credentials, as waiting takes a task."""
