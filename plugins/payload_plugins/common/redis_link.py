@@ -9,14 +9,17 @@ from math import ceil
 from time import monotonic
 from typing import Any, TypeVar
 
-from redis.asyncio import Redis
-from redis.asyncio.cluster import RedisCluster
-from redis.asyncio.sentinel import Sentinel
-from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import ReadOnlyError, RedisClusterException, RedisError, ResponseError
-
-from payload_plugins.common.redis_urls import Node, RedisAddress
+from payload_plugins.common.lean_imports import without
 from payload_processor import Secret
+
+with without("opentelemetry", is_optional=True):  # for metrics of its own, which are off
+    from redis.asyncio import Redis
+    from redis.asyncio.cluster import RedisCluster
+    from redis.asyncio.sentinel import Sentinel
+    from redis.exceptions import ConnectionError as RedisConnectionError
+    from redis.exceptions import ReadOnlyError, RedisClusterException, RedisError, ResponseError
+
+    from payload_plugins.common.redis_urls import Node, RedisAddress
 
 _T = TypeVar("_T")
 Client = Redis | RedisCluster

@@ -10,12 +10,14 @@ from functools import lru_cache
 from statistics import mode
 from typing import Any, NamedTuple
 
-from genai_prices.data import providers
-from genai_prices.data_units import unit_data
-from genai_prices.types import ModelInfo, Provider, TieredPrices
-
 from payload_plugins.common.destinations import Server
+from payload_plugins.common.lean_imports import without
 from payload_plugins.prices.price import REPORTED, Price, Rates
+
+with without("httpx2", is_optional=False):  # for fetching newer prices
+    from genai_prices.data import providers
+    from genai_prices.data_units import unit_data
+    from genai_prices.types import ModelInfo, Provider, TieredPrices
 
 VENDORS: Mapping[str, Provider] = {provider.id: provider for provider in providers}
 _UNITS = {unit.get("price_key", name): (name, unit["per"]) for name, unit in unit_data.items()}
