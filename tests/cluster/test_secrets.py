@@ -55,6 +55,11 @@ def test_a_backend_cannot_take_its_key_to_another_host(crds, release):
     release.install(backend("renamed", "new.test"))
 
 
+def test_the_redis_of_a_guard_is_no_providers_key():
+    policy = {"type": "tool-policy", "parameters": {"rules": [{"allow": ["*"]}], "redis": {"env": "URL"}}}
+    assert not settings_of(render(bare("istio", [policy]))).allow_anonymous
+
+
 def test_the_secret_and_the_state_folder_can_be_the_users_own():
     state = {"existingSecret": "mine", "volume": {"persistentVolumeClaim": {"claimName": "ledger"}}}
     manifest = render(values("istio", {"payloadProcessor": {"state": state}}))
