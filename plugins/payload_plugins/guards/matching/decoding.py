@@ -18,11 +18,12 @@ _HEX = "[0-9a-fA-F]"
 _HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
 _CUT_ESCAPE = rf"(?:u{_HEX}{{0,3}})?"
 _RAW_SURROGATES = r"[\ud800-\udbff](?:[\udc00-\udfff]|\Z)"
-_PLAIN_UNITS = re.compile(_RAW_SURROGATES)
-_ESCAPES = re.compile(
+_PLAIN_UNITS = re.compile(f"({_RAW_SURROGATES})")
+_ESCAPE = (
     rf"\\(?:[{QUOTE}\\/bfnrt]|{_HIGH}(?:\\u[dD][c-fC-F]{_HEX}{{2}}|(?:\\{_CUT_ESCAPE})?\Z)|u{_HEX}{{4}}|{_CUT_ESCAPE}\Z)"
 )
-_JSON_UNITS = re.compile(f"{_ESCAPES.pattern}|{_RAW_SURROGATES}")  # with two ways to begin, it searches far more slowly
+_ESCAPES = re.compile(f"({_ESCAPE})")
+_JSON_UNITS = re.compile(f"({_ESCAPE}|{_RAW_SURROGATES})")  # with two ways to begin, it searches far more slowly
 _SHORT_ESCAPES = {"\\" + name: value for name, value in zip(QUOTE + "\\/bfnrt", '"\\/\b\f\n\r\t', strict=True)}
 _JSON_SPACE = " \t\r\n\ufeff"
 
@@ -95,22 +96,21 @@ class Decoder:
         self.undecided = not rest
 
     def _decode(self, units: re.Pattern[str], source: str, final: bool) -> str:
-        origin = self.length
-
-        def character_of(match: re.Match[str]) -> str:
-            nonlocal origin
-            unit = match[0]
-            character = _SHORT_ESCAPES.get(unit) or _code_point(unit)
-            if not final and match.end() == len(source) and (character is None or "\ud800" <= character < "\udc00"):
-                self.unfinished = unit
-                return ""
-            if character is None:
-                return unit
-            self._units.append((origin + match.start()) << 4 | len(unit) - 1)
-            origin -= len(unit) - 1
-            return character
-
-        return units.sub(character_of, source)
+        pieces = units.split(source)  # every second one is a unit
+        if not (final or pieces[-1]) and len(pieces) > 1 and _may_go_on(pieces[-2]):
+            self.unfinished = pieces[-2]
+            del pieces[-2:]
+        position, note = self.length, self._units.append
+        for index in range(1, len(pieces), 2):
+            unit = pieces[index]
+            position += len(pieces[index - 1])
+            if character := _SHORT_ESCAPES.get(unit) or _code_point(unit):
+                pieces[index] = character
+                note(position << 4 | len(unit) - 1)
+                position += 1
+            else:
+                position += len(unit)
+        return "".join(pieces)
 
 
 def has_escapes(source: str, is_json: bool) -> bool:
@@ -127,6 +127,11 @@ def _has_surrogate(text: str) -> bool:
     except UnicodeEncodeError:
         return True
     return False
+
+
+def _may_go_on(unit: str) -> bool:
+    character = _SHORT_ESCAPES.get(unit) or _code_point(unit)
+    return character is None or "\ud800" <= character < "\udc00"
 
 
 def _code_point(unit: str) -> str | None:

@@ -13,14 +13,18 @@ from functools import cached_property, reduce
 from itertools import accumulate
 from operator import attrgetter
 from sys import maxsize
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from payload_plugins.guards.matching.clues import Clues, either, of_pattern
 from payload_plugins.guards.matching.decoding import EDGE
 from payload_plugins.guards.matching.lazy_dfa import LazyDfa, State, step
 from payload_plugins.guards.matching.pacing import BLOCK_CHARS, Steps
 from payload_plugins.guards.matching.positions import AT_EDGE, Positions
+from payload_plugins.guards.matching.sieve import LEAST_SIEVED_CHARS, SIEVED_CHARS, narrowed, sieve_for
 from payload_plugins.guards.matching.syntax import Node
+
+if TYPE_CHECKING:
+    import re2
 
 CONTEXT_CHARS = 2  # how far back a rule's `starts` may look
 BEFORE_CHARS, AFTER_CHARS = 32, 8  # what a rule's `unless` is shown around a match
@@ -85,6 +89,10 @@ class Patterns(LazyDfa):
         self._alike: dict[tuple[int, int], str] = {}
         self._forward: dict[tuple[int, int, int], tuple[int, bool]] = {}
         self._starting: dict[tuple[int, object], list[tuple[Rule, int]]] = {}
+
+    @cached_property
+    def sieve(self) -> "re2._Regexp | None":
+        return sieve_for([rule.pattern for rule, _ in self.rules])
 
     @cached_property
     def clues(self) -> Clues:
@@ -196,7 +204,8 @@ class PatternScan:
         patterns, text = self._patterns, self._text + piece
         if self.held > _SKIMMED_CHARS:
             return self._stays_open(piece)
-        undecided = self.held + len(piece)
+        if (undecided := self.held + len(piece)) > LEAST_SIEVED_CHARS:
+            return False
         backwards = text[: -undecided - 2 : -1]  # and one character before them
         if not self.held and not reduce(step, backwards, patterns.unfinished).key.seen:
             self._keep(text, 0)
@@ -217,6 +226,11 @@ class PatternScan:
     def feed(self, piece: str, final: bool) -> Steps[list[Match]]:
         patterns, text = self._patterns, self._text + piece
         index = len(self._text) - self.held
+        if LEAST_SIEVED_CHARS < len(text) - index <= SIEVED_CHARS and patterns.sieve is not None:
+            found = patterns.sieve.search(narrowed(text), index - 1)
+            index = found.start() + 1 if found else len(text)
+            passed = max(index - BEFORE_CHARS, 0)
+            text, index, self._offset = text[passed:], index - passed, self._offset + passed
         ahead = _Lookahead(text)
         yield from ahead.fill(patterns.ended if final else patterns.unfinished)
         matches: list[Match] = []
@@ -230,9 +244,9 @@ class PatternScan:
                     if ends is None:
                         self._keep(text, len(text) - start)
                         return matches
-                    found = rule.longest_valid(text, start, ends, self._known)
-                    if found > end and not rule.excuses(text, start, found):
-                        end, name = found, rule.name
+                    valid = rule.longest_valid(text, start, ends, self._known)
+                    if valid > end and not rule.excuses(text, start, valid):
+                        end, name = valid, rule.name
             if end > start:
                 matches.append(Match(self._offset + start, self._offset + end, name, text[start:end]))
             index = max(end, start + 1)

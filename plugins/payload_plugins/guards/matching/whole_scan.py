@@ -3,11 +3,11 @@
 It gives what `PatternScan` gives, and leaves to it the texts in which trying would take more than linear time.
 """
 
+import re
 from bisect import bisect_right
 from collections.abc import Container, Sequence
-from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from payload_plugins.guards.matching.decoding import EDGE
 from payload_plugins.guards.matching.lazy_dfa import LazyDfa, State
@@ -21,13 +21,12 @@ from payload_plugins.guards.matching.patterns import (
     PatternScan,
     Rule,
 )
-from payload_plugins.guards.matching.sieve import SIEVED_CHARS, narrowed, sieve_for
-
-if TYPE_CHECKING:
-    import re2
+from payload_plugins.guards.matching.sieve import SIEVED_CHARS, narrowed
 
 MIN_SIEVED_CHARS = 16
 LOOKAHEAD_CHARS = 256  # beyond a block, so that few starts are named only because the sieve could not see the rest
+_GAP = re.compile(r"\n|[a-z] ")
+_AFTER_TEXT = "?\n"  # To the sieve, `?` is the edge of a text. The line break keeps most patterns from running on.
 _MOST_TRIED_CHARS = 16384  # from one start
 _TRIES_PER_TURN = 64
 _MOST_KEPT_TRIES = 4096
@@ -50,10 +49,6 @@ class Tries(LazyDfa):
         self.patterns = patterns
         self._before_text = self.permanent_state(None)
 
-    @cached_property
-    def _sieve(self) -> "re2._Regexp | None":
-        return sieve_for([rule.pattern for rule, _ in self.patterns.rules])
-
     def transition(self, state: State, character: str) -> State:
         accepting, traits = self.patterns.positions.describe(character or EDGE)
         if state.key is None:
@@ -72,24 +67,22 @@ class Tries(LazyDfa):
         """The positions of the texts that may hold a match, and of those so long that `matches` should sieve them."""
         found: list[int] = []
         for group in groups(texts, SIEVED_CHARS):
-            if (sieve := self._sieve) is None or len(texts[group.start]) > SIEVED_CHARS:
+            if (sieve := self.patterns.sieve) is None or len(texts[group.start]) > SIEVED_CHARS:
                 found += group
                 continue
-            # To the sieve, `?` is the edge of a text. The line break keeps most patterns from running on.
-            framed = [b"?%b?\n" % narrowed(texts[position]) for position in group]
-            sieved, ends, index = b"".join(framed), list(accumulate(map(len, framed))), 0
+            some, index = texts[group.start : group.stop], 0
+            sieved = narrowed(f"?{f'{_AFTER_TEXT}?'.join(some)}{_AFTER_TEXT}")
             while index < len(sieved) and (match := sieve.search(sieved, index)):
-                if (which := bisect_right(ends, before := match.start())) == len(ends):
-                    break
-                index = ends[which]
-                if before < index - 3:
+                ends = list(accumulate(len(text) + 1 + len(_AFTER_TEXT) for text in some))
+                index = ends[which := bisect_right(ends, before := match.start())]
+                if before < index - 1 - len(_AFTER_TEXT):
                     found.append(group[which])
             yield
         return found
 
     def matches(self, text: str, known: Container[str] = ()) -> Steps[list[Match] | None]:
         """None if this is not the quick way for this text."""
-        if len(text) < MIN_SIEVED_CHARS or (sieve := self._sieve) is None:
+        if len(text) < MIN_SIEVED_CHARS or (sieve := self.patterns.sieve) is None:
             return None
         matches: list[Match] = []
         tried: dict[str, _Outcome] = {}  # by all that the try looked at, since a log repeats its values
@@ -97,10 +90,11 @@ class Tries(LazyDfa):
         index = spent = tries = 0
         while index < len(text):
             first = index
-            sieved = narrowed(
-                (text[first - 1] if first else "?") + text[first : first + SIEVED_CHARS + LOOKAHEAD_CHARS]
-            )
             stop = min(first + SIEVED_CHARS, len(text))
+            # Few matches go on behind a word and its space, so the search seldom finds one that is cut short.
+            gap = _GAP.search(text, stop, stop + LOOKAHEAD_CHARS)
+            seen = text[first : gap.end() if gap else stop + LOOKAHEAD_CHARS]
+            sieved = narrowed(f"{text[first - 1] if first else '?'}{seen}{_AFTER_TEXT if stop == len(text) else ''}")
             while index < stop and (found := sieve.search(sieved, index - first)):
                 low, high = found.span()
                 if (start := first + low) >= stop:
