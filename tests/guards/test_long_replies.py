@@ -1,12 +1,7 @@
-"""Guards skip the stretches of a long text that have no clue to a match, and must find the same as without that."""
-
-import re
-from random import Random
+"""Guards skip the stretches of a long text that their sieves clear, and must find the same as without that."""
 
 import pytest
 
-from payload_plugins.guards.matching import clues
-from payload_plugins.guards.matching.syntax import parse
 from payload_processor.testing import BackendReply, Harness
 from tests.guards.support import CARD, CHAT, EMAIL, ask, config, deny, redact
 
@@ -47,15 +42,3 @@ def test_base64_is_not_read():
     with Harness(config(deny("falcon"))) as guard:
         assert [answer(guard, text).status for text in (media, "data:image/png;base64,falcon==")] == [200, 200]
         assert [answer(guard, text).status for text in (f"{media} so", "x" * 2000 + "falcon")] == [403, 403]
-
-
-def test_every_match_of_a_pattern_holds_one_of_its_clues():
-    random, matches = Random(1), 0
-    atoms = ["a", "B", "ab", "[ab]", "[^a]", r"\d", "(?:a|1b)", "(?:ab)?", "b{2}", "a*", r"\b", "(?i:b)", "(?:|a)", "é"]
-    for _ in range(300):
-        pattern = "".join(random.choices(atoms, k=random.randint(1, 4))) + random.choice(["a", "[b1]", "."])
-        found = clues.of_pattern(parse(pattern))
-        for match in re.findall(pattern, "".join(random.choices("abB1 ", k=200))) if found is not None else ():
-            assert not clues.has_none(found, match), (pattern, match)
-            matches += 1
-    assert matches > 1000

@@ -5,12 +5,16 @@ import sys
 import unicodedata
 from functools import reduce
 from ipaddress import IPv4Address, IPv6Address
+from itertools import pairwise
+from operator import le
 from random import Random
 from typing import get_args
+from unittest.mock import patch
 
 import pytest
 
-from payload_plugins.guards.matching import phrase_sieve, whole_scan
+from payload_plugins.guards import deny_content
+from payload_plugins.guards.matching import patterns, phrase_sieve, whole_scan
 from payload_plugins.guards.matching.decoding import QUOTE
 from payload_plugins.guards.matching.lazy_dfa import step
 from payload_plugins.guards.matching.pacing import at_once
@@ -20,6 +24,7 @@ from payload_plugins.guards.matching.phrases import Phrases
 from payload_plugins.guards.matching.syntax import parse
 from payload_plugins.guards.matching.whole_scan import Tries, WholeScan
 from payload_plugins.guards.pii.entities import Entity, rules_for
+from payload_processor.testing import BackendReply
 from tests.guards.support import CARD, EMAIL, config, deny, redact, restoring
 from tests.guards.test_matching import random_pattern
 
@@ -44,7 +49,27 @@ def room(request, monkeypatch):
 
 
 def both_ways(tries, text):
-    return at_once(tries.matches(text)), at_once(PatternScan(tries.patterns).feed(text, True))
+    return at_once(tries.matches(text)), in_pieces(tries.patterns, [text], sieved_above=sys.maxsize)[0]
+
+
+def in_pieces(automaton, pieces, *, sieved_above):
+    """The matches, and how much is held back after each piece."""
+    scan, matches, held = PatternScan(automaton), [], []
+    with patch.object(patterns, "LEAST_SIEVED_CHARS", sieved_above):
+        for number, piece in enumerate(pieces, 1):
+            matches += at_once(scan.feed(piece, number == len(pieces)))
+            held.append(scan.held)
+    return matches, held
+
+
+def cut(random, text):
+    places = [0, *sorted(random.choices(range(len(text) + 1), k=3)), len(text)]
+    return [text[start:end] for start, end in pairwise(places)]
+
+
+def is_streamed_alike(automaton, pieces):
+    (matches, held), general = (in_pieces(automaton, pieces, sieved_above=size) for size in (0, sys.maxsize))
+    return matches == general[0] and all(map(le, held, general[1]))
 
 
 def test_any_patterns_match_alike(room):
@@ -62,6 +87,7 @@ def test_any_patterns_match_alike(room):
             quick, general = both_ways(tries, text)
             assert quick == general, (sources, text)
             assert position in suspects or not general, (sources, texts, text)
+            assert is_streamed_alike(tries.patterns, cut(random, text)), (sources, text)
             found += len(general)
     assert found > 1000
 
@@ -77,6 +103,7 @@ def test_the_entities_match_alike(room):
         quick, general = both_ways(tries, text)
         assert quick == general, text
         assert 1 in at_once(tries.suspects([values[0], text, values[1]])) or not general, text
+        assert is_streamed_alike(tries.patterns, cut(random, text)), text
         kinds |= {match.name for match in general}
     assert kinds == {entity.upper() for entity in get_args(Entity)}
 
@@ -124,6 +151,24 @@ def test_the_phrase_sieve_misses_no_phrase(monkeypatch):
                 found += 1
             cleared += not is_suspect
     assert found > 500 and cleared > 500
+
+
+def test_a_long_piece_of_a_reply_is_denied_or_held_back_as_without_the_sieve(harness, monkeypatch):
+    random, guard, statuses = Random(6), harness(config(deny("blue bird", "café"))), []
+    words = [*["and so on, " * 9] * 3, "blue", "BLUE  ", "bl\u200bue", " bird", " ", "cafe", "\u0301", "\u200b" * 40]
+    for _ in range(80):
+        pieces = cut(random, "".join(random.choices(words, k=12)))
+        events = [{"choices": [{"index": 0, "delta": {"content": piece}}]} for piece in pieces]
+        events.append({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
+        raw = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+        replies = []
+        for size in (0, sys.maxsize):
+            monkeypatch.setattr(deny_content, "LEAST_SIEVED_CHARS", size)
+            reply = BackendReply(raw.encode(), headers={"content-type": "text/event-stream"})
+            replies.append(guard.send({**parts("Hi"), "stream": True}, reply).raw)
+        assert replies[0] == replies[1], pieces
+        statuses.append(b"error" in replies[0])
+    assert 10 < sum(statuses) < 70
 
 
 def test_the_order_of_marks_cannot_change_an_outline():

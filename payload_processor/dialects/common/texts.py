@@ -22,12 +22,14 @@ _OPAQUE = _MEDIA | frozenset(
 _LOCATIONS = _MEDIA | {"file_data", "file_url"}
 _URL = re.compile(r"\s*(?:data:|[a-z][a-z\d+.-]{0,30}://)", re.IGNORECASE)
 _NOT_TEXT = frozenset({int, float, bool, type(None)})
+_MEDIA_FIELDS = ("data", "url", "detail", "format")
 _IMAGE_DETAILS = ("auto", "low", "high", "original")
 _IMAGE_FIELDS = ("result", "action", "background", "output_format", "quality", "size")
 _LABEL = re.compile(r"[\w.:/+=|~-]*+", re.ASCII)
 _SEALED_TYPES = ("base64", "redacted_thinking", "reasoning.encrypted")
 _CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 _REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking", "thinking_blocks")
+_MAY_BE_NO_PROSE = _LABELS.union(_OPAQUE, _IMAGE_FIELDS, _REASONING, ("name", "arguments", "input"), _MEDIA_FIELDS)
 _FEW = 8
 _OnEdit = Callable[[], None] | None
 
@@ -76,7 +78,7 @@ def _add_texts_of_object(
     kind = "reasoning" if item_type in _REASONING else kind
     for name, value in item.items():
         if type(value) is str:
-            if name == "text" or name == "content":
+            if name not in _MAY_BE_NO_PROSE:
                 if value:
                     found.append(Text(item, name, role, kind, on_edit))
                 continue

@@ -1,6 +1,6 @@
 """Finds what `deny-content` denies in whole texts: those of a request, or of a message from an MCP server."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import reduce
 from sys import getsizeof
 
@@ -9,7 +9,7 @@ from payload_plugins.guards.matching.lazy_dfa import step
 from payload_plugins.guards.matching.pacing import GROUPED_TEXTS, Steps, blocks
 from payload_plugins.guards.matching.patterns import Patterns
 from payload_plugins.guards.matching.phrase_sieve import PhraseSieve
-from payload_plugins.guards.matching.phrases import MAX_PADDING_CHARS, Phrases, fold
+from payload_plugins.guards.matching.phrases import Phrases
 from payload_plugins.guards.matching.whole_scan import Tries, WholeScan
 from payload_plugins.guards.turns import Turns
 from payload_processor import PluginContext
@@ -27,13 +27,12 @@ class DeniedTexts:
     """Serves all requests of one guard. Its methods give the name of the first rule that denies something, or ""."""
 
     def __init__(
-        self, context: PluginContext, wording: Sequence[str], phrases: Phrases | None, patterns: Patterns | None
+        self, context: PluginContext, phrases: Phrases | None, sieve: PhraseSieve | None, patterns: Patterns | None
     ) -> None:
         self._name, self._memory = context.name, recollection_of(context)
-        self._phrases, self._patterns = phrases, patterns
-        self._sieve = PhraseSieve(wording) if wording else None
+        self._phrases, self._sieve, self._patterns = phrases, sieve, patterns
         self._tries = None if patterns is None else Tries(patterns)
-        self._reach = max((len(fold(phrase)) + MAX_PADDING_CHARS for phrase in wording), default=0) + 1
+        self._reach = phrases.reach if phrases else 1
 
     def in_turns(self, turns: Turns) -> Steps[str]:
         """A clean turn is remembered with what it carries on, and with what ran into it, if anything did."""

@@ -6,12 +6,13 @@ from pydantic import AfterValidator, Field, model_validator
 
 from payload_plugins.guards.actions import Action, Direction
 from payload_plugins.guards.denied_texts import DeniedTexts
-from payload_plugins.guards.matching.clues import either
 from payload_plugins.guards.matching.decoding import Decoder, Form
-from payload_plugins.guards.matching.lazy_dfa import step
+from payload_plugins.guards.matching.lazy_dfa import State, step
 from payload_plugins.guards.matching.pacing import Steps, at_once, paced
 from payload_plugins.guards.matching.patterns import Patterns, PatternScan, Rule
+from payload_plugins.guards.matching.phrase_sieve import PhraseSieve
 from payload_plugins.guards.matching.phrases import Phrases, fold
+from payload_plugins.guards.matching.sieve import LEAST_SIEVED_CHARS
 from payload_plugins.guards.matching.syntax import MAX_HELD_CHARS, Pattern, check_hold_back, parse, without_optional_end
 from payload_plugins.guards.parts import PartFilters
 from payload_plugins.guards.scope import Directions, Guard, TrafficParameters, Unreadable
@@ -74,11 +75,10 @@ class DenyContent(Guard, PartFollower):
             for index, pattern in enumerate(parameters.patterns)
         ]
         self.phrases = Phrases(parameters.phrases) if parameters.phrases else None
+        self.sieve = PhraseSieve(parameters.phrases) if parameters.phrases else None
         self.patterns = Patterns(rules, across_strings=True) if rules else None
-        self._denied = DeniedTexts(context, parameters.phrases, self.phrases, self.patterns)
+        self._denied = DeniedTexts(context, self.phrases, self.sieve, self.patterns)
         self.refuses_requests = self.reads_requests and parameters.action == "block"
-        matchers = [one for one in (self.phrases, self.patterns) if one is not None and self.reads_replies]
-        self._clues = either(matcher.clues for matcher in matchers)
 
     def process_request(self, state: CycleState, request: InferenceRequest) -> Awaitable[None] | None:
         if not self.covers(request):
@@ -94,7 +94,7 @@ class DenyContent(Guard, PartFollower):
     ) -> Awaitable[list[Event] | None] | list[Event] | None:
         filters: PartFilters | None = state.get(self)
         if filters is None:
-            filters = state[self] = PartFilters(self._open_filter, self._clues)
+            filters = state[self] = PartFilters(self._open_filter)
         if type(event) is ToolCallDelta and event.name and (rule := at_once(self._denied.in_text(event.name, "plain"))):
             self.deny(rule, "response")
         return filters.process(event)
@@ -148,7 +148,8 @@ class _PartCheck:
         decoder, scan, held = self.decoder, self._scan, 0
         text = decoder.read(piece, final)
         if self._reached is not None:
-            reached = self._reached = reduce(step, text, self._reached)
+            is_long = len(text) > LEAST_SIEVED_CHARS
+            reached = self._reached = self._after(text, self._reached) if is_long else reduce(step, text, self._reached)
             phrases = self._guard.phrases
             if mark := phrases.mark_at_end(reached) if final and phrases else reached.mark:
                 self._guard.deny(f"phrases[{mark - 1}]", "response")
@@ -167,6 +168,14 @@ class _PartCheck:
         self._released += count
         self.held = source[count:]
         return source[:count]
+
+    def _after(self, text: str, reached: State) -> State:
+        """Only the end of a text that holds no phrase has a bearing on what follows."""
+        phrases, sieve = self._guard.phrases, self._guard.sieve
+        assert phrases is not None and sieve is not None
+        if len(text) > phrases.reach and not (reached.mark or at_once(sieve.may_hold(reached.key + text))):
+            text, reached = text[-phrases.reach :], phrases.start
+        return reduce(step, text, reached)
 
 
 class _ContentCheck:

@@ -4,14 +4,11 @@ from collections.abc import Awaitable, Callable
 from os.path import commonprefix
 from typing import Protocol
 
-from payload_plugins.guards.matching.clues import MAX_CLUE_CHARS, Clues, has_none
 from payload_plugins.guards.matching.pacing import BLOCK_CHARS, Steps, blocks, paced
 from payload_processor import Completed, Delta, Event, PartEnded, ReasoningDelta, Signature, TextDelta, ToolCallDelta
 from payload_processor.internal import Follow, PartKey, keep_text
 
-_STRETCH_CHARS = 16384  # more than the longest match on a reply
 _JOINED = (TextDelta, ReasoningDelta)
-_SIFTED_CHARS = 4 * _STRETCH_CHARS
 
 
 class Filter(Protocol):
@@ -64,16 +61,13 @@ class PartFilters:
     holds. If a match runs on from there, it gives the part's new end, and the filter goes on with the next part.
     """
 
-    __slots__ = ("_carried", "_clues", "_ends", "_filters", "_joins_parts", "_open_filter", "in_place_of")
+    __slots__ = ("_carried", "_ends", "_filters", "_joins_parts", "_open_filter", "in_place_of")
 
-    def __init__(
-        self, open_filter: Callable[[type[Delta]], Filter | None], clues: Clues = None, *, joins_parts: bool = True
-    ) -> None:
+    def __init__(self, open_filter: Callable[[type[Delta]], Filter | None], *, joins_parts: bool = True) -> None:
         self.in_place_of: Callable[[tuple[type[Delta], int, int], str], str | None] | None = None
         self._carried: dict[tuple[type[Delta], int], Filter] = {}  # by kind and choice
         self._joins_parts = joins_parts
         self._ends: dict[tuple[type[Delta], int], str] = {}  # by kind and choice: what the last part held to its end
-        self._clues = clues
         self._open_filter = open_filter
         self._filters: dict[tuple[type[Delta], int, int], Filter] = {}
 
@@ -90,8 +84,6 @@ class PartFilters:
                 if end and (joined := self._open_filter(type(event))):
                     part = _Continued(end, joined, part)
                 self._filters[key] = part
-                if len(event.text) > _SIFTED_CHARS and self._clues is not None and not _may_be_json(event.text):
-                    return paced(self._sifted(event, self._clues))
             if len(event.text) > BLOCK_CHARS:
                 return paced(_in_blocks(part, event))
             text = part.feed(event.text, False)
@@ -112,30 +104,6 @@ class PartFilters:
         kind, _, _ = key
         return keep_text if self._open_filter(kind) is None else None
 
-    def _sifted(self, delta: Delta, clues: frozenset[str]) -> Steps[list[Event] | None]:
-        """The first delta of a part, without a scan of the stretches that lie between two others without clues."""
-        text, pieces = delta.text, list[str]()
-        starts = range(0, len(text), _STRETCH_CHARS)
-        is_clear = [False]
-        for start in starts:
-            stretch = text[start : start + _STRETCH_CHARS + MAX_CLUE_CHARS]
-            is_clear.append(has_none(clues, stretch) and not _may_be_json(stretch))
-            yield
-        is_clear[-1:] = [False, False]  # the part may go on
-        is_open = True
-        for number, start in enumerate(starts):
-            stretch, part = text[start : start + _STRETCH_CHARS], self._filters[delta.key]
-            is_skipped = all(is_clear[number : number + 3])
-            if is_skipped and is_open:  # a filter cannot jump, so a new one takes over after the gap
-                pieces.append(part.feed("", True))
-                self._filters[delta.key] = self._open_filter(type(delta)) or part
-            is_open = not is_skipped
-            for block, _ in ((stretch, True),) if is_skipped else blocks(stretch):
-                pieces.append(block if is_skipped else part.feed(block, False))
-                yield
-        kept = "".join(pieces)
-        return None if kept == text else _instead(delta, kept)
-
     def _release(self, keys: list[tuple[type[Delta], int, int]], end: Event) -> list[Event] | None:
         rests: list[Event] = []
         for key in keys:
@@ -151,11 +119,6 @@ class PartFilters:
             if is_joined and held.endswith(text):
                 self._ends[kind, choice] = held
         return [*rests, end] if rests else None
-
-
-def _may_be_json(text: str) -> bool:
-    """Escapes in JSON could hide a clue."""
-    return text[:MAX_CLUE_CHARS].lstrip()[:1] in ("", "{", "[", '"', "\ufeff")
 
 
 def _in_blocks(part: Filter, delta: Delta) -> Steps[list[Event] | None]:

@@ -8,7 +8,6 @@ from pydantic import AfterValidator, Field, model_validator
 
 from payload_plugins.common.askers import asker_of
 from payload_plugins.guards.actions import Action, Direction
-from payload_plugins.guards.matching.clues import either
 from payload_plugins.guards.matching.pacing import Steps, paced
 from payload_plugins.guards.matching.patterns import Match, Patterns, PatternScan, Rule
 from payload_plugins.guards.matching.syntax import Pattern, check_hold_back, parse
@@ -23,7 +22,6 @@ from payload_plugins.guards.pii.names import NameEntity, Names
 from payload_plugins.guards.pii.placeholders import KNOWN, MASKED_IN_REASONING, NAME, PLACEHOLDER, placeholder_for
 from payload_plugins.guards.pii.request_masking import RequestMasking, Rules
 from payload_plugins.guards.pii.restoring import (
-    CLUES,
     AnyPlaceholder,
     Placeholders,
     PlaceholderScan,
@@ -147,7 +145,6 @@ class RedactPii(Guard, PartFollower):
         rules += [rule for entity in patterned for rule in rules_for(cast(Entity, entity))]
         self._patterns = Patterns(rules)
         self._kinds = frozenset([*(rule.name for rule in rules), *map(str.upper, parameters.names)]) - {KNOWN}
-        self._clues = either([self._patterns.clues, CLUES]) if self._restores else self._patterns.clues
         self._earlier = EarlierValues(context, self._key_bytes)
         self._tries = Tries(self._patterns)
         self._parameters = parameters
@@ -322,7 +319,7 @@ class RedactPii(Guard, PartFollower):
             replacing = replace_in_reasoning if kind is ReasoningDelta else replace
             return Masker(form, scan, replacing, quotes_numbers=self.reads_replies)
 
-        return PartFilters(open_filter, self._clues, joins_parts=self.reads_replies)
+        return PartFilters(open_filter, joins_parts=self.reads_replies)
 
     def _key_bytes(self) -> bytes | None:
         return self._own_key if self._key is None else self._key.value.encode("utf-8", "surrogateescape")

@@ -19,9 +19,8 @@ _HIGH = rf"u[dD][89abAB]{_HEX}{{2}}"
 _CUT_ESCAPE = rf"(?:u{_HEX}{{0,3}})?"
 _RAW_SURROGATES = r"[\ud800-\udbff](?:[\udc00-\udfff]|\Z)"
 _PLAIN_UNITS = re.compile(f"({_RAW_SURROGATES})")
-_ESCAPE = (
-    rf"\\(?:[{QUOTE}\\/bfnrt]|{_HIGH}(?:\\u[dD][c-fC-F]{_HEX}{{2}}|(?:\\{_CUT_ESCAPE})?\Z)|u{_HEX}{{4}}|{_CUT_ESCAPE}\Z)"
-)
+_PAIR = rf"{_HIGH}(?:\\u[dD][c-fC-F]{_HEX}{{2}}|(?:\\{_CUT_ESCAPE})?\Z)"
+_ESCAPE = rf"\\(?:[{QUOTE}\\/bfnrt]|{_PAIR}|u{_HEX}{{4}}|{_CUT_ESCAPE}\Z)"
 _ESCAPES = re.compile(f"({_ESCAPE})")
 _JSON_UNITS = re.compile(f"({_ESCAPE}|{_RAW_SURROGATES})")  # with two ways to begin, it searches far more slowly
 _SHORT_ESCAPES = {"\\" + name: value for name, value in zip(QUOTE + "\\/bfnrt", '"\\/\b\f\n\r\t', strict=True)}

@@ -15,7 +15,6 @@ from operator import attrgetter
 from sys import maxsize
 from typing import TYPE_CHECKING, NamedTuple
 
-from payload_plugins.guards.matching.clues import Clues, either, of_pattern
 from payload_plugins.guards.matching.decoding import EDGE
 from payload_plugins.guards.matching.lazy_dfa import LazyDfa, State, step
 from payload_plugins.guards.matching.pacing import BLOCK_CHARS, Steps
@@ -93,10 +92,6 @@ class Patterns(LazyDfa):
     @cached_property
     def sieve(self) -> "re2._Regexp | None":
         return sieve_for([rule.pattern for rule, _ in self.rules])
-
-    @cached_property
-    def clues(self) -> Clues:
-        return either(of_pattern(rule.pattern) for rule, _ in self.rules)
 
     def transition(self, state: State, character: str) -> State:
         accepting, traits = description = self.positions.describe(character)

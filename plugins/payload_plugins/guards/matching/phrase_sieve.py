@@ -58,13 +58,13 @@ class PhraseSieve:
         """The positions of the texts that may hold a phrase."""
         found = []
         for group in groups(texts, SIEVED_CHARS):
-            if (yield from self._may_hold("\0".join(texts[group.start : group.stop]))):
+            if (yield from self.may_hold("\0".join(texts[group.start : group.stop]))):
                 for position in group:
-                    if len(group) == 1 or (yield from self._may_hold(texts[position])):
+                    if len(group) == 1 or (yield from self.may_hold(texts[position])):
                         found.append(position)
         return found
 
-    def _may_hold(self, text: str) -> Steps[bool]:
+    def may_hold(self, text: str) -> Steps[bool]:
         window = b""
         for block, _ in blocks(text, 2 * SIEVED_CHARS):
             window = window[-self._most_bytes :] + outline(block)

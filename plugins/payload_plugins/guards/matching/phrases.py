@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from unicodedata import combining, normalize
 
-from payload_plugins.guards.matching.clues import either, of_phrase
 from payload_plugins.guards.matching.decoding import QUOTE
 from payload_plugins.guards.matching.lazy_dfa import LazyDfa, State
 
@@ -56,7 +55,7 @@ class Phrases(LazyDfa):
         # Whole phrases are compared composed: "cafe" is not in "café", nor "하" in "한".
         self._marks = {normalize("NFC", phrase): index + 1 for index, phrase in enumerate(folded)}
         self._lengths = sorted({len(phrase) for phrase in self._marks})
-        self.clues = either(map(of_phrase, folded))
+        self.reach = max(map(len, folded)) + MAX_PADDING_CHARS + 1  # a state depends on no more of a text
         self.start = self.permanent_state("")
 
     def mark_at_end(self, state: State) -> int:

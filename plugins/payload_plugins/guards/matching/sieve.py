@@ -18,11 +18,14 @@ _WIDE, _QUOTE = b'?"'
 _ANY = rb"[\x00-\xff]"
 _MOST_INSTRUCTIONS = 6000  # a larger program outgrows RE2's cache of states, and is then far slower than ours
 _MOST_COUNTED = 16  # a longer repeat is loosened, since counting multiplies RE2's states
+# A third of it is for states, made as texts need them. The built-in entities come to about 4 MB.
+_MOST_BYTES = 24 * 1024 * 1024
 
 
 def compile_bytes(pattern: bytes) -> "re2._Regexp | None":
     """None if it is too large for RE2."""
     options = re2.Options()
+    options.max_mem = _MOST_BYTES
     options.encoding, options.never_capture, options.log_errors = re2.Options.Encoding.LATIN1, True, False
     try:
         compiled = re2.compile(pattern, options)

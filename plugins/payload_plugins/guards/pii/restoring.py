@@ -16,7 +16,6 @@ from payload_plugins.guards.matching.patterns import Match
 from payload_plugins.guards.pii.masking import Scan
 from payload_plugins.guards.pii.placeholders import DIGEST_CHARS, KIND, KNOWN, PLACEHOLDER
 
-CLUES = frozenset({"_", "%5f"})  # every spelling has one
 _FLAGS = re.IGNORECASE | re.ASCII
 _UNDERSCORES = ("_", "\\_", "\\\\_", "%5f")
 _MAX_HEAD_CHARS = 128  # of an opening bracket and a kind
