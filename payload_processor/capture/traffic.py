@@ -40,7 +40,7 @@ class Traffic:
             self.upstream.at = None
 
     def _heard(self, at: float, data: bytes) -> None:
-        message = pb.ProcessingRequest.FromString(data)
+        message = pb.Incoming.FromString(data)
         kind = message.WhichOneof("request") or ""
         direction, _, part = kind.partition("_")
         if direction not in self._sides:

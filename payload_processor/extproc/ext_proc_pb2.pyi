@@ -148,6 +148,35 @@ class HeaderValue(_message.Message):
     raw_value: bytes
     def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ..., raw_value: _Optional[bytes] = ...) -> None: ...
 
+class Incoming(_message.Message):
+    __slots__ = ("request_headers", "response_headers", "request_body", "response_body", "request_trailers", "response_trailers", "attributes", "observability_mode", "protocol_config")
+    class Headers(_message.Message):
+        __slots__ = ("headers", "end_of_stream")
+        HEADERS_FIELD_NUMBER: _ClassVar[int]
+        END_OF_STREAM_FIELD_NUMBER: _ClassVar[int]
+        headers: bytes
+        end_of_stream: bool
+        def __init__(self, headers: _Optional[bytes] = ..., end_of_stream: _Optional[bool] = ...) -> None: ...
+    REQUEST_HEADERS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_HEADERS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_BODY_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_BODY_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_TRAILERS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_TRAILERS_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    OBSERVABILITY_MODE_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    request_headers: Incoming.Headers
+    response_headers: Incoming.Headers
+    request_body: HttpBody
+    response_body: HttpBody
+    request_trailers: bytes
+    response_trailers: bytes
+    attributes: _containers.RepeatedScalarFieldContainer[bytes]
+    observability_mode: bool
+    protocol_config: bytes
+    def __init__(self, request_headers: _Optional[_Union[Incoming.Headers, _Mapping]] = ..., response_headers: _Optional[_Union[Incoming.Headers, _Mapping]] = ..., request_body: _Optional[_Union[HttpBody, _Mapping]] = ..., response_body: _Optional[_Union[HttpBody, _Mapping]] = ..., request_trailers: _Optional[bytes] = ..., response_trailers: _Optional[bytes] = ..., attributes: _Optional[_Iterable[bytes]] = ..., observability_mode: _Optional[bool] = ..., protocol_config: _Optional[bytes] = ...) -> None: ...
+
 class HeaderColumns(_message.Message):
     __slots__ = ("headers",)
     class Columns(_message.Message):

@@ -1,7 +1,7 @@
 """How Envoy sends bodies on one stream, and what we can do about it."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 
 from payload_processor.api.errors import Fault
 from payload_processor.extproc import ext_proc_pb2 as pb
@@ -18,9 +18,11 @@ class Modes:
     sends_body_early: bool = False
 
     @staticmethod
-    @cache
-    def of(request: pb.BodySendMode, response: pb.BodySendMode, sends_body_early: bool) -> "Modes":
-        return Modes(request, response, sends_body_early)
+    @lru_cache(maxsize=64)
+    def of(protocol_config: bytes) -> "Modes":
+        config = pb.ProtocolConfiguration.FromString(protocol_config)
+        early = config.send_body_without_waiting_for_header_response
+        return Modes(config.request_body_mode, config.response_body_mode, early)
 
     @cached_property
     def override(self) -> bytes | None:

@@ -10,6 +10,7 @@ from payload_processor.pipeline.exchange.exchange import LARGE_BODY_BYTES, Excha
 
 # Refusing at the headers is cheapest. But a client that is still sending may see a broken pipe in place of the 503.
 _SENT_AT_ONCE_BYTES = 64 * 1024
+_WHOLE_BODY_MODES = (pb.BUFFERED, FULL_DUPLEX)
 # In full duplex, Envoy 1.40 sends a body twice if trailers follow it and its route keeps a copy for retries.
 # Our routes do not retry a request with this header.
 NO_RETRY_HEADER = "x-gateway-no-retry"
@@ -25,24 +26,31 @@ class RequestSide:
     other modes   headers ▶ hooks, refused if one reads the body ▶ reply; bodies pass
     """
 
-    __slots__ = ("_declared", "_exchange", "_modes", "_pieces", "_size", "_waiting", "open")
+    __slots__ = ("_declared", "_exchange", "_modes", "_pieces", "_saw_body", "_size", "_waiting", "open")
 
     def __init__(self, exchange: Exchange, modes: Modes) -> None:
         self._exchange = exchange
         self._modes = modes
         self._pieces: list[bytes] = []
         self._size = self._declared = 0
+        self._saw_body = False
         self._waiting = False  # for the body, before the hooks
         self.open = True  # more of the request is to come
 
-    async def on_headers(self, end: bool) -> list[bytes]:
-        request, mode = self._exchange.request, self._modes.request
+    def on_headers(self, end: bool) -> wire.Replies:
         self.open = not end
-        if self._exchange.pipeline.gates:
-            await self._exchange.run_gates()
-        if not end and not request.is_upgrade:
-            if mode in (pb.BUFFERED, FULL_DUPLEX):
-                declared = request.headers.get("content-length", "")
+        return self._after_gates() if self._exchange.pipeline.gates else self._begin()
+
+    async def _after_gates(self) -> list[bytes]:
+        await self._exchange.run_gates()
+        replies = self._begin()
+        return replies if isinstance(replies, list) else await replies
+
+    def _begin(self) -> wire.Replies:
+        request, mode = self._exchange.request, self._modes.request
+        if self.open and not request.is_upgrade:
+            if mode in _WHOLE_BODY_MODES:
+                declared = request.tracked_headers.get("content-length", "")
                 if declared.isascii() and declared.isdigit():
                     self._expect(int(declared[:20]))
                 self._waiting = True
@@ -52,6 +60,9 @@ class RequestSide:
                 # cannot be set to do, such a request would go upstream without the hooks.
                 return [wire.reply("request_headers") + (b"" if self._declared else self._modes.trailers_override)]
             request.content.withhold(request_body_unavailable(self._modes))
+        return self._release_without_body()
+
+    async def _release_without_body(self) -> list[bytes]:
         headers, body = await self._exchange.run_request(b"")
         if body is not None:
             del headers["content-length"]
@@ -69,7 +80,7 @@ class RequestSide:
         """The size of the body, if it is declared and will come whole in the next message."""
         return self._declared if self._waiting and self._modes.request == pb.BUFFERED else 0
 
-    async def on_body(self, data: bytes, end: bool) -> list[bytes]:
+    def on_body(self, data: bytes, end: bool) -> wire.Replies:
         if not self.open:
             return []  # Envoy has been seen to repeat the last chunk
         buffered = self._modes.request == pb.BUFFERED
@@ -82,12 +93,17 @@ class RequestSide:
             self._size += len(data)
             self._exchange.request.content.check_size(self._size)
             self._exchange.memory.hold(len(data))
+            self._pieces.append(data)
         if buffered:
-            self._waiting = False
-            headers, body = await self._exchange.run_request(data)
-            return [wire.reply("request_body", headers.take_changes(), body)]
-        self._pieces.append(data)
-        return await self._release(end=True) if end else []
+            return self._release_buffered(data)
+        self._saw_body = True
+        return self._release(end=True) if end else []
+
+    async def _release_buffered(self, data: bytes) -> list[bytes]:
+        self._waiting = False
+        self._pieces.clear()
+        headers, body = await self._exchange.run_request(data)
+        return [wire.reply("request_body", headers.take_changes(), body)]
 
     async def on_trailers(self) -> list[bytes]:
         self.open = False
@@ -99,7 +115,7 @@ class RequestSide:
 
     async def _release(self, *, end: bool) -> list[bytes]:
         self._waiting = False
-        received, saw_body = b"".join(filter(None, self._pieces)), bool(self._pieces)  # a lone piece is not copied
+        received, saw_body = b"".join(self._pieces), self._saw_body  # a lone piece is not copied
         self._pieces.clear()
         headers, body = await self._exchange.run_request(received)
         if len(received) > LARGE_BODY_BYTES:

@@ -44,7 +44,7 @@ class ResponseSide:
     )
 
     def __init__(
-        self, exchange: Exchange | None, mode: pb.BodySendMode, push: wire.Push | None, *, early_end: bool
+        self, exchange: Exchange | None, mode: pb.BodySendMode, push: wire.Push | None, early_end: bool
     ) -> None:
         self._push = push
         self._exchange = exchange
@@ -63,14 +63,14 @@ class ResponseSide:
         """The status that the client has been sent, if any."""
         return None if self.holding else self._status
 
-    async def on_headers(
+    def on_headers(
         self,
-        message: pb.HttpHeaders,
+        message: pb.Incoming.Headers,
         details: str | None = None,
         decoded: ServedResponse | None = None,
         *,
         is_sure: bool = False,
-    ) -> list[bytes]:
+    ) -> wire.Replies:
         """`decoded` is this very response, if a group's judge has already translated all of it.
 
         `is_sure` says that Envoy is known to be in our `mode`, and has not ignored an override.
@@ -87,13 +87,16 @@ class ResponseSide:
         else:
             flow = open_decoded(exchange, chain, decoded)
         self._flow, self._status = flow, flow.response.status
+        return self._start(flow, end, is_sure)
+
+    async def _start(self, flow: ResponseFlow, end: bool, is_sure: bool) -> list[bytes]:
         await flow.start(can_hold=end or self._mode != pb.STREAMED)
         if end:
             return await self._end_without_body(flow)
-        if not chain.needs_body or self._status == 101:
+        if not flow.chain.needs_body or self._status == 101:
             self._flow = None
             if flow.response.content.has_lost_edits():
-                exchange.lost_change("response body")
+                flow.exchange.lost_change("response body")
             replies = self._release_headers(flow)
             self._pass(self._mode != FULL_DUPLEX)
             return replies
@@ -114,18 +117,21 @@ class ResponseSide:
             del headers["content-encoding"]  # whether hooks will edit the body is not known yet
             flow.always_inflates = True
 
-    async def on_body(self, data: bytes, end: bool) -> list[bytes]:
+    def on_body(self, data: bytes, end: bool) -> wire.Replies:
         flow = self._flow
         if not self.saw_body:
             self.saw_body = True
             if self._exchange is not None:
                 self._exchange.first_chunk_at = perf_counter()
         if self._mode != FULL_DUPLEX:
-            return [await self._one_reply(flow, data, end)]
+            return self._one_reply(flow, data, end)
         if flow is None:
             self._pass(end)
             self.relay = bytes
             return wire.pieces("response_body", data, end)
+        return [] if not end and flow.collect(data) else self._feed(flow, data, end)
+
+    async def _feed(self, flow: ResponseFlow, data: bytes, end: bool) -> list[bytes]:
         output = await flow.feed(data, end)
         if flow.progress is CUT_SHORT:
             end = end or self._early_end
@@ -150,23 +156,23 @@ class ResponseSide:
         replies = self._release_headers(self._flow) if self.holding else []
         await self._push(replies + wire.pieces("response_body", output, False) if output else replies)
 
-    async def _one_reply(self, flow: ResponseFlow | None, data: bytes, end: bool) -> bytes:
+    async def _one_reply(self, flow: ResponseFlow | None, data: bytes, end: bool) -> list[bytes]:
         self.done = end = end or self._mode == pb.BUFFERED
         if flow is None:
             self._pass(end)
-            return wire.reply("response_body")
+            return [wire.reply("response_body")]
         if self._remaining is not None:
             self._remaining -= len(data)
         output = await flow.feed(data, end or self._remaining == 0)
         changed = None if output == data else output
         if self._mode == pb.STREAMED:
             self._report_late_changes(flow)
-            return wire.reply("response_body", None, changed)
+            return [wire.reply("response_body", None, changed)]
         headers = flow.response.tracked_headers
         if changed is not None and "content-length" in headers:
             headers["content-length"] = str(len(output))
         self.holding = False
-        return wire.reply("response_body", headers.take_changes(), changed)
+        return [wire.reply("response_body", headers.take_changes(), changed)]
 
     async def on_trailers(self) -> list[bytes]:
         flow, replies = self._flow, []

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import struct
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
-from math import isfinite
 from typing import Any
 
 from payload_processor.api.errors import Answer, Reject
@@ -25,24 +26,22 @@ from payload_processor.extproc.request_side import RequestSide
 from payload_processor.extproc.response_side import ResponseSide
 from payload_processor.observability.logs import request_id
 from payload_processor.pipeline.calling.hook_caller import internal_error
+from payload_processor.pipeline.chain.chain import Chain
 from payload_processor.pipeline.chain.runtime import Runtime
 from payload_processor.pipeline.exchange.exchange import Exchange, Recalled
 from payload_processor.pipeline.exchange.local_reply import LocalReply, answer_reply, error_reply
 from payload_processor.pipeline.reply.replay import replay
 
 log = logging.getLogger(__name__)
-_parse = pb.ProcessingRequest.FromString
+_parse = pb.Incoming.FromString
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def _plain_copy(metadata: dict[str, Any]) -> dict[str, Any]:
     """Through JSON, which makes plain values of tuples and dataclasses, unless it has only counts and names."""
-    for name, value in metadata.items():
-        kind = type(value)
-        is_plain = kind in (int, bool) or (value.isascii() if kind is str else kind is float and isfinite(value))
-        if not is_plain or type(name) is not str:
-            plain: dict[str, Any] = load_json(dump_json(metadata))
-            return plain
-    return metadata.copy()
+    is_flat = _SCALARS.issuperset(map(type, metadata.values()))
+    plain: dict[str, Any] = metadata.copy() if is_flat else load_json(dump_json(metadata))
+    return plain
 
 
 @dataclass(slots=True)
@@ -63,8 +62,8 @@ class Session:
 
     It runs them in one `contextvars` context per stream, which carries the request's id into log lines.
     Once `done` it ends the gRPC stream with OK. However the stream ends, it calls `close`.
-    `handle` never raises, and suspends only for an `async` hook. Outside a task it first yields a bare None,
-    so a transport may start it with `send(None)` and hand it to `create_task` if it does not finish.
+    `handle` never raises. If it gives a coroutine, that suspends only for an `async` hook, and outside a task it
+    first yields a bare None. So a transport may start it with `send(None)`, and make a task if it does not finish.
 
     The transport also sets `push`, which sends replies that answer no message and waits until the peer has taken
     them. The session calls it from a task of its own, one call at a time, and from then on `handle` gives no replies.
@@ -74,6 +73,7 @@ class Session:
     __slots__ = (
         "_exchange",
         "_first_reply",
+        "_may_override",
         "_metadata",
         "_modes",
         "_overrode",
@@ -92,7 +92,7 @@ class Session:
         self._request: RequestSide | None = None
         self._response: ResponseSide | None = None
         self._first_reply: HeldFirstReply | None = None  # in place of `_response`, unless a group's first attempt wins
-        self._overrode = False
+        self._may_override = self._overrode = False
         self._metadata: dict[str, Any] = {}  # as last sent
         self._request_id = ""
         self.done = False
@@ -103,52 +103,47 @@ class Session:
         """Whether the reply will come through `push`."""
         return self._first_reply is not None and self._first_reply.task is not None
 
-    def relay(self, data: bytes) -> list[bytes] | None:
-        """A quick `handle` for most chunks of a stream. A transport may try it first. After None, `handle` is next."""
-        side, exchange = self._response, self._exchange
-        if side is None or (relay := side.relay) is None or exchange is None or not (chunk := wire.chunk_in(data)):
-            return None
-        try:
-            if (output := relay(chunk)) is None:
-                return None
-            replies = wire.pieces("response_body", output, False) if output else []
-            if exchange.state.metadata != self._metadata:
-                self._add_metadata(exchange, replies)
-        except Exception as error:
-            return self._end_with(error)
-        return replies
-
-    async def handle(self, data: bytes) -> list[bytes]:
+    def handle(self, data: bytes) -> wire.Replies:
         """Takes a serialised ProcessingRequest, and gives serialised ProcessingResponses."""
         if self.done:
             return []
+        try:
+            if (side := self._response) is None:
+                replies = self._on_request_part(b"", True) if data == wire.REQUEST_END else self._dispatch(data)
+            elif not (chunk := wire.chunk_in(data)):
+                replies = side.on_body(b"", True) if data == wire.RESPONSE_END else self._dispatch(data)
+            elif (relay := side.relay) is None or (output := relay(chunk)) is None:
+                replies = side.on_body(chunk, False)
+            else:  # by far the commonest
+                replies = wire.pieces("response_body", output, False) if output else []
+                if (exchange := self._exchange) is None or exchange.state.metadata == self._metadata:
+                    return replies
+            return self._settle(replies) if isinstance(replies, list) else self._settle_later(replies)
+        except Exception as error:
+            return self._end_with(error)
+
+    async def _settle_later(self, pending: Awaitable[list[bytes]]) -> list[bytes]:
         if exchange := self._exchange:
             exchange.hooks.renew_deadline()
         try:
-            if (side := self._response) and (chunk := wire.chunk_in(data)):
-                replies = await side.on_body(chunk, False)
-                self.done = side.done
-            elif side and data == wire.RESPONSE_END:
-                replies = await side.on_body(b"", True)
-                self.done = side.done
-            elif exchange and data == wire.REQUEST_END:
-                replies = await self._on_request_part(b"", True)
-            elif (kind := (message := _parse(data)).WhichOneof("request")) == "response_body" and side:
-                body = message.response_body
-                replies = await side.on_body(body.body, body.end_of_stream)
-                self.done = side.done
-            elif kind == "request_body" and self._exchange:
-                data, end = message.request_body.body, message.request_body.end_of_stream
-                del message  # a request that waits must hold its body only once
-                replies = await self._on_request_part(data, end)
-            else:
-                replies = await self._dispatch(kind, message)
-            if (exchange := self._exchange) and exchange.state.metadata != self._metadata:
-                self._add_metadata(exchange, replies)
+            return self._settle(await pending)
         except Recalled as recalled:
             return self._end_with(await replay(recalled))
         except Exception as error:
             return self._end_with(error)
+
+    def _settle(self, replies: list[bytes]) -> list[bytes]:
+        """What follows every message."""
+        exchange = self._exchange
+        if (side := self._response) is not None:
+            self.done = side.done
+        elif exchange is not None:
+            if self._may_override:
+                self._choose_response_mode(exchange, replies)
+            if exchange.chain is not None:
+                self._after_request_hooks(exchange, exchange.chain)
+        if exchange is not None and exchange.state.metadata != self._metadata:
+            self._add_metadata(exchange, replies)
         return replies
 
     @property
@@ -174,60 +169,63 @@ class Session:
             )
         exchange.finish("aborted", response.status if response else None)
 
-    async def _dispatch(self, kind: str | None, message: pb.ProcessingRequest) -> list[bytes]:
+    def _dispatch(self, data: bytes) -> wire.Replies:
+        message = _parse(data)
+        kind = message.WhichOneof("request")
+        if kind == "response_body" and self._response:
+            return self._response.on_body((body := message.response_body).body, body.end_of_stream)
+        if kind == "request_body" and self._exchange:
+            return self._on_request_part((body := message.request_body).body, body.end_of_stream)
         if message.HasField("protocol_config"):
-            config = message.protocol_config
-            early = config.send_body_without_waiting_for_header_response
-            self._modes = Modes.of(config.request_body_mode, config.response_body_mode, early)
+            self._modes = Modes.of(message.protocol_config)
         if message.observability_mode:
             log.error("Envoy's ext_proc filter is in observability_mode, where plugins have no effect: turn it off")
             self.done = True
             return []
         if kind == "request_headers" and self._exchange is None:
-            return await self._on_request_headers(message.request_headers)
-        if kind in ("request_body", "request_trailers"):  # a body comes here only if its headers never did
-            return await self._on_request_part(None)
+            return self._on_request_headers(message.request_headers)
         if kind in ("response_headers", "response_body", "response_trailers"):
-            return await self._on_response_part(kind, message)
+            return self._on_response_part(kind, message)
+        if kind in ("request_body", "request_trailers"):  # a body comes here only if its headers never did
+            return self._on_request_part(None)
         raise WrongMode(f"the proxy sent an unknown or repeated ext_proc message ({kind})")
 
-    async def _on_request_headers(self, message: pb.HttpHeaders) -> list[bytes]:
+    def _on_request_headers(self, message: pb.Incoming.Headers) -> wire.Replies:
         headers = wire.read_headers(message)
         self._request_id = headers.get("x-request-id", "")
         request_id.set(self._request_id)
         self._exchange = exchange = Exchange(self._processor.runtime, headers)
         self._request = RequestSide(exchange, self._modes)
-        replies = await self._request.on_headers(message.end_of_stream)
+        self._may_override = self._modes.response not in USABLE_RESPONSE_MODES
+        return self._request.on_headers(message.end_of_stream)
+
+    def _choose_response_mode(self, exchange: Exchange, replies: list[bytes]) -> None:
+        """In the reply to the request's headers."""
+        self._may_override = False
         needs_body = exchange.chain.needs_body if exchange.chain else exchange.pipeline.needs_response_body
-        if needs_body and self._modes.response not in USABLE_RESPONSE_MODES and self._modes.override:
+        if needs_body and self._modes.override:
             replies[0] += self._modes.override
             self._overrode = True
-        self._after_request_part(exchange, self._request)
-        return replies
 
-    async def _on_request_part(self, body: bytes | None, end: bool = True) -> list[bytes]:
+    def _on_request_part(self, body: bytes | None, end: bool = True) -> wire.Replies:
         """Takes a piece of the body, or None for the trailers."""
         exchange, request = self._exchange, self._request
         if exchange is None or request is None:
             raise WrongMode("a request body came without its headers: set Envoy's request_header_mode to SEND")
         if self._response is not None and exchange.chain is None:
             return []  # Envoy has answered the client itself
-        replies = await (request.on_trailers() if body is None else request.on_body(body, end))
-        self._after_request_part(exchange, request)
-        return replies
+        return request.on_trailers() if body is None else request.on_body(body, end)
 
-    def _after_request_part(self, exchange: Exchange, request: RequestSide) -> None:
-        if (chain := exchange.chain) is None:
-            return
-        mode = self._response_mode
+    def _after_request_hooks(self, exchange: Exchange, chain: Chain) -> None:
+        if (mode := self._response_mode) == FULL_DUPLEX:
+            return  # and whatever Envoy has sent and we have not returned would be lost if we closed
         if chain.needs_body and mode not in USABLE_RESPONSE_MODES:
             raise response_body_unavailable(self._modes)
-        if exchange.fallbacks is not None and mode != FULL_DUPLEX:
+        if exchange.fallbacks is not None:
             if exchange.fallbacks.needs_attempts:
                 raise fallback_unavailable(self._modes)
             exchange.fallbacks = None
-        # Under full duplex, whatever Envoy has sent and we have not returned is lost when we close.
-        if not (chain.needs_response or mode == FULL_DUPLEX or (request.open and self._modes.request == FULL_DUPLEX)):
+        if not (chain.needs_response or (self._modes.request == FULL_DUPLEX and self._request and self._request.open)):
             exchange.finish("completed")
             self.done = True
 
@@ -235,37 +233,30 @@ class Session:
     def _response_mode(self) -> pb.BodySendMode:
         return FULL_DUPLEX if self._overrode else self._modes.response
 
-    async def _on_response_part(self, kind: str, message: pb.ProcessingRequest) -> list[bytes]:
-        exchange, side = self._exchange, self._response
+    def _on_response_part(self, kind: str, message: pb.Incoming) -> wire.Replies:
+        exchange, side, processor = self._exchange, self._response, self._processor
         if side is None:
             if self._first_reply is None and kind == "response_headers" and exchange and exchange.fallbacks:
-                route, early_end = exchange.fallbacks, self._processor.early_end
+                route = exchange.fallbacks
                 if route.judges_success or wire.read_status(message.response_headers) >= 300:
-                    self._first_reply = HeldFirstReply(exchange, route, self._push, early_end=early_end)
+                    self._first_reply = HeldFirstReply(exchange, route, self._push, early_end=processor.early_end)
             if self._first_reply is not None:
-                return await self._on_first_reply_part(self._first_reply, kind, message)
+                return self._on_first_reply_part(self._first_reply, kind, message)
             if kind != "response_headers" and exchange and exchange.chain and exchange.chain.needs_response:
                 raise WrongMode("a response body came without its headers: set Envoy's response_header_mode to SEND")
-            side = self._response = ResponseSide(
-                exchange, self._response_mode, self.push, early_end=self._processor.early_end
-            )
+            side = self._response = ResponseSide(exchange, self._response_mode, self.push, processor.early_end)
         if kind == "response_headers":
             details = wire.read_details(message) if exchange and exchange.route else None
-            is_sure = self._processor.override_works or not self._overrode
-            replies = await side.on_headers(message.response_headers, details, is_sure=is_sure)
-        elif kind == "response_body":
-            replies = await side.on_body(message.response_body.body, message.response_body.end_of_stream)
-        else:
-            replies = await side.on_trailers()
-        self.done = side.done
-        return replies
+            is_sure = processor.override_works or not self._overrode
+            return side.on_headers(message.response_headers, details, is_sure=is_sure)
+        if kind == "response_body":
+            return side.on_body(message.response_body.body, message.response_body.end_of_stream)
+        return side.on_trailers()
 
-    async def _on_first_reply_part(
-        self, first_reply: HeldFirstReply, kind: str, message: pb.ProcessingRequest
-    ) -> list[bytes]:
+    async def _on_first_reply_part(self, first_reply: HeldFirstReply, kind: str, message: pb.Incoming) -> list[bytes]:
         replies = await first_reply.on_message(kind, message)
         if first_reply.kept is not None:
-            self._first_reply, self._response, self.done = None, first_reply.kept, first_reply.kept.done
+            self._first_reply, self._response = None, first_reply.kept
         elif first_reply.writer is not None and first_reply.task is None:
             first_reply.task = asyncio.get_running_loop().create_task(
                 self._replace_reply(first_reply, first_reply.writer)
@@ -292,7 +283,7 @@ class Session:
             if replies and (current := _plain_copy(exchange.state.metadata)) != self._metadata:
                 replies[-1] += wire.metadata(current)
                 self._metadata = current
-        except (TypeError, ValueError, OverflowError):
+        except (TypeError, ValueError, OverflowError, struct.error):
             exchange.state.metadata.clear()
             exchange.lost_change("metadata", "it is not JSON")
 
@@ -333,16 +324,14 @@ class TracedSession(Session):
 
     __slots__ = ()
 
-    def relay(self, data: bytes) -> list[bytes] | None:
-        if (replies := super().relay(data)) is not None and (exchange := self._exchange) and exchange.trace:
-            exchange.trace.heard(data)
-            self._shown(replies)
-        return replies
-
-    async def handle(self, data: bytes) -> list[bytes]:
+    def handle(self, data: bytes) -> wire.Replies:
         if (exchange := self._exchange) and exchange.trace and not self.done:
             exchange.trace.heard(data)
-        return self._shown(await super().handle(data))
+        replies = super().handle(data)
+        return self._shown(replies) if isinstance(replies, list) else replies
+
+    async def _settle_later(self, pending: Awaitable[list[bytes]]) -> list[bytes]:
+        return self._shown(await super()._settle_later(pending))
 
     async def _push(self, replies: list[bytes]) -> None:
         await super()._push(self._shown(replies))

@@ -1,7 +1,8 @@
 """Reading Envoy's headers and building our replies."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cache, lru_cache
+from math import isfinite
 from struct import Struct
 from typing import Any
 
@@ -25,11 +26,24 @@ _MAX_KEPT_CHARS = 32  # enough for the name of a backend
 _pack_number = Struct("<d").pack
 Changes = Mapping[str, Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
+# Most messages are answered without running a hook, and then without the cost of a coroutine.
+Replies = list[bytes] | Coroutine[Any, Any, list[bytes]]
+_read_columns = pb.HeaderColumns.FromString
+# By how a response's headers begin when Envoy writes them.
+_STATUSES = {
+    pb.HeaderMap(headers=[pb.HeaderValue(key=":status", raw_value=b"%d" % status)]).SerializeToString(): status
+    for status in range(200, 600)
+}
+_STATUS_BYTES = len(next(iter(_STATUSES)))
 
 
 # After an HTTP/1.1 body, Envoy tells of its end in a message of its own.
 REQUEST_END = pb.ProcessingRequest(request_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + NO_CONTEXT
 RESPONSE_END = pb.ProcessingRequest(response_body=pb.HttpBody(end_of_stream=True)).SerializeToString() + NO_CONTEXT
+
+
+async def awaited(replies: Replies) -> list[bytes]:
+    return replies if isinstance(replies, list) else await replies
 
 
 def chunk_in(message: bytes) -> bytes | None:
@@ -54,38 +68,41 @@ def _before_chunk(message_size: int) -> bytes:
     return b""
 
 
-def read_headers(message: pb.HttpHeaders) -> TrackedHeaders:
+def read_headers(message: pb.Incoming.Headers) -> TrackedHeaders:
     try:
-        columns = pb.HeaderColumns.FromString(message.headers.SerializeToString()).headers
+        columns = _read_columns(message.headers).headers
     except DecodeError:  # a value that is not UTF-8
-        return _read_each_header(message)
+        return _read_each_header(message.headers)
     names, values = columns.key[:], columns.raw_value[:]
-    by_name = dict(zip(names, values, strict=False))
+    by_name, joined = dict(zip(names, values)), "".join(names)  # noqa: B905
     # An empty value is left out of its column, which puts the two out of step.
-    if not (len(names) == len(values) == len(by_name) and "".join(names).islower()):
-        return _read_each_header(message)
+    if not (len(names) == len(values) == len(by_name) and joined == joined.lower()):
+        return _read_each_header(message.headers)
     return TrackedHeaders.from_unique(by_name)
 
 
-def read_status(message: pb.HttpHeaders) -> int:
-    for header in message.headers.headers:  # it comes first
-        if header.key == ":status":
-            return int(header.raw_value or header.value)
-    return 0
+def read_status(message: pb.Incoming.Headers) -> int:
+    return _STATUSES.get(message.headers[:_STATUS_BYTES]) or int(read_headers(message).get(":status", 0))
 
 
-def read_details(message: pb.ProcessingRequest) -> str | None:
+def read_details(message: pb.Incoming) -> str | None:
     """Envoy's `response.code_details`, if its filter is set to send them."""
-    attributes = message.attributes
-    for name in attributes:
-        if (details := attributes[name].fields.get("response.code_details")) is not None:
-            return details.string_value
+    for entry in message.attributes[:]:
+        if (details := _details_in(entry)) is not None:
+            return details
     return None
 
 
-def _read_each_header(message: pb.HttpHeaders) -> TrackedHeaders:
+@lru_cache(maxsize=16)
+def _details_in(entry: bytes) -> str | None:
+    [attributes] = pb.ProcessingRequest.FromString(b"\x4a" + _varint(len(entry)) + entry).attributes.values()
+    details = attributes.fields.get("response.code_details")
+    return None if details is None else details.string_value
+
+
+def _read_each_header(header_map: bytes) -> TrackedHeaders:
     pairs = []
-    for header in message.headers.headers:
+    for header in pb.HeaderMap.FromString(header_map).headers:
         raw = header.raw_value
         try:
             pairs.append((header.key, raw.decode() if raw else header.value))
@@ -117,30 +134,18 @@ def apply_mutation(headers: Headers, mutation: pb.HeaderMutation) -> None:
 
 def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) -> bytes:
     """Answers a message outside full duplex, or a headers or trailers message in it. `kind` is its field name."""
-    if not changes and body is None:
-        return _UNCHANGED[kind]
-    if not changes or body is not None:
+    if body is not None:
         return _build_reply(kind, changes, body)
-    if len(changes) == 1:
-        [(name, values)] = changes.items()
-        if len(values) == 1 and len(values[0]) < 128:
-            return _reply_with_one_header(kind, name, values[0])
-    parts: list[bytes] = []  # joined, they are one mutation
+    if not changes:
+        return _UNCHANGED[kind]
+    mutation = b""  # protobuf merges messages that are joined
     for name, values in changes.items():
         if len(values) == 1:
-            value = values[0].encode()
-            parts += (_before_value(name, len(value)), value)
+            mutation += _before_value(name, len(value := values[0].encode())) + value
         else:
-            parts.append(_mutation({name: values}) if values else _removal(name))
-    mutation = b"".join(parts)
+            mutation += _mutation({name: values}) if values else _removal(name)
     before, after = _around_mutation(kind, len(mutation))
     return before + mutation + after
-
-
-@lru_cache(maxsize=256)
-def _reply_with_one_header(kind: str, name: str, value: str) -> bytes:
-    """Routing by model gives the same few replies again and again."""
-    return _build_reply(kind, {name: [value]}, None)
 
 
 def _mutation(changes: Changes) -> bytes:
@@ -222,24 +227,29 @@ def immediate(local: LocalReply) -> bytes:
 
 def metadata(values: dict[str, Any]) -> bytes:
     """Put together from pieces that are kept, since protobuf is slow to build what a stream sends every few tokens."""
-    fields = []
+    struct = b""
     for name, value in values.items():
-        if type(value) in (int, float):
-            fields.append(_kept_field(name, 0.0)[:-8] + _pack_number(float(value)))
+        if (kind := type(value)) is int or (kind is float and isfinite(value)):
+            struct += _before_number(name) + _pack_number(value)
+        elif kind is bool or (kind is str and len(value) <= _MAX_KEPT_CHARS):
+            struct += _kept_field(name, value)
         else:
-            is_kept = type(value) is bool or (type(value) is str and len(value) <= _MAX_KEPT_CHARS)
-            fields.append(_kept_field(name, value) if is_kept else _field(name, value))
-    struct = b"".join(fields)
+            struct += _field(name, None if kind is float else value)
     return _before_metadata(len(struct)) + struct
 
 
 def _field(name: str, value: Any) -> bytes:
     struct = struct_pb2.Struct()
-    struct[_struct_value(name)] = _struct_value(value)
+    struct[_struct_value(str(name))] = _struct_value(value)
     return struct.SerializeToString()
 
 
-_kept_field = lru_cache(maxsize=256, typed=True)(_field)
+_kept_field = lru_cache(maxsize=256)(_field)
+
+
+@lru_cache(maxsize=256)
+def _before_number(name: str) -> bytes:
+    return _field(name, 0.0).removesuffix(_pack_number(0))
 
 
 @lru_cache(maxsize=256)

@@ -11,7 +11,7 @@ from payload_processor.api.headers import ENVOYS_OWN, Headers
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc.origin import FROM_BACKEND
 from payload_processor.extproc.session import Session
-from payload_processor.extproc.wire import METADATA_NAMESPACE, NO_CONTEXT, apply_mutation
+from payload_processor.extproc.wire import METADATA_NAMESPACE, NO_CONTEXT, apply_mutation, awaited
 
 
 @dataclass
@@ -58,9 +58,7 @@ class Proxy:
         await self._exchange(message)
 
     async def _exchange(self, message: pb.ProcessingRequest) -> None:
-        data = message.SerializeToString() + NO_CONTEXT
-        replies = self.session.relay(data)
-        self._take(await self.session.handle(data) if replies is None else replies)
+        self._take(await awaited(self.session.handle(message.SerializeToString() + NO_CONTEXT)))
 
     async def _take_pushed(self, replies: list[bytes]) -> None:
         self._take(replies)

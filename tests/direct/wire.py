@@ -53,9 +53,6 @@ class Echo:
         self.seen = []
         self.done = False
 
-    def relay(self, data):
-        return None
-
     async def handle(self, data):
         self.seen.append(data)
         if data == b"wait":

@@ -19,7 +19,7 @@ def theirs(name):
     return next(getattr(module, name) for module in (service, filters, core, types) if hasattr(module, name))
 
 
-@pytest.mark.parametrize("name", sorted(set(pb.DESCRIPTOR.message_types_by_name) - {"HeaderColumns"}))
+@pytest.mark.parametrize("name", sorted(set(pb.DESCRIPTOR.message_types_by_name) - {"HeaderColumns", "Incoming"}))
 def test_fields_have_envoys_numbers_and_types(name):
     their_fields = {field.name: field.metadata["betterproto"] for field in dataclasses.fields(theirs(name))}
     for field in pb.DESCRIPTOR.message_types_by_name[name].fields:
@@ -30,6 +30,20 @@ def test_fields_have_envoys_numbers_and_types(name):
             continue
         assert (field.number, field.is_repeated) == (their.number, their.repeated)
         assert kind == their.proto_type or (kind, their.proto_type) == ("int32", "enum")
+
+
+def test_the_quick_view_of_a_message_has_the_same_fields():
+    for view, whole in ((pb.Incoming, pb.ProcessingRequest), (pb.Incoming.Headers, pb.HttpHeaders)):
+        view_fields, whole_fields = ({one.name: one.number for one in kind.DESCRIPTOR.fields} for kind in (view, whole))
+        assert view_fields == whole_fields
+
+
+@pytest.mark.parametrize("status", ["101", "200", "404", "599", "2000"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_status_is_read_wherever_it_stands(status, is_first):
+    entries = [core.HeaderValue(key=":status", raw_value=status.encode()), core.HeaderValue(key="a", raw_value=b"300")]
+    headers = bytes(core.HeaderMap(headers=entries if is_first else entries[::-1]))
+    assert wire.read_status(pb.Incoming.Headers(headers=headers)) == int(status)
 
 
 @pytest.mark.parametrize("name", list(pb.DESCRIPTOR.enum_types_by_name))
@@ -65,13 +79,14 @@ def test_envoys_classes_read_a_joined_reply():
 )
 def test_headers_that_envoys_classes_wrote_are_read_right(pairs):
     entries = [core.HeaderValue(key=name, raw_value=value.encode()) for name, value in pairs]
-    message = pb.HttpHeaders.FromString(bytes(service.HttpHeaders(headers=core.HeaderMap(headers=entries))))
+    message = pb.Incoming.Headers.FromString(bytes(service.HttpHeaders(headers=core.HeaderMap(headers=entries))))
     assert sorted(wire.read_headers(message).pairs()) == sorted((name.lower(), value) for name, value in pairs)
 
 
 def test_a_header_that_is_not_utf8_or_has_only_the_old_field_is_read():
     entries = [pb.HeaderValue(key="a", raw_value=b"caf\xe9"), pb.HeaderValue(key="b", value="old")]
-    assert wire.read_headers(pb.HttpHeaders(headers=pb.HeaderMap(headers=entries))) == {"a": "café", "b": "old"}
+    message = pb.Incoming.Headers(headers=pb.HeaderMap(headers=entries).SerializeToString())
+    assert wire.read_headers(message) == {"a": "café", "b": "old"}
 
 
 @pytest.mark.parametrize("size", [0, 1, 119, 120, 127, 128, 4095, 4096, 62000])

@@ -13,6 +13,7 @@ from payload_processor.config.loader import load_pipeline
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc.modes import Modes
 from payload_processor.extproc.session import Processor
+from payload_processor.extproc.wire import awaited
 from payload_processor.pipeline.chain.runtime import Runtime
 from payload_processor.streaming import Limits
 from payload_processor.testing import BackendReply
@@ -44,7 +45,8 @@ class Stream:
         self.session, self.modes = processor.open(), modes
 
     async def send(self, message):
-        return [pb.ProcessingResponse.FromString(r) for r in await self.session.handle(message.SerializeToString())]
+        replies = await awaited(self.session.handle(message.SerializeToString()))
+        return [pb.ProcessingResponse.FromString(reply) for reply in replies]
 
     def request_headers(self, end=False, **extra):
         headers = {":method": "POST", ":path": "/v1/chat/completions"} | {
@@ -199,7 +201,7 @@ async def test_after_an_error_event_the_rest_is_swallowed():
     ],
 )
 async def test_messages_out_of_order_are_refused(message, setting, caplog):
-    [reply] = await processor(ROUTE).open().handle(message)
+    [reply] = await awaited(processor(ROUTE).open().handle(message))
     assert pb.ProcessingResponse.FromString(reply).immediate_response.status.code == 500
     assert setting in caplog.text
 

@@ -15,8 +15,8 @@ from payload_processor import Completed, Delta, PartEnded, ReasoningDelta, Rejec
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.decoding.stencil import Stencil
-from payload_processor.extproc.session import Session
 from payload_processor.pipeline.reply.event_stage import EventStage
+from payload_processor.pipeline.reply.streamed import StreamedFlow
 from payload_processor.pipeline.reply.sweep import Sweep
 from payload_processor.streaming import ChatNormaliser, EventDecoder, JsonLinesDecoder
 from payload_processor.testing import Harness
@@ -149,7 +149,7 @@ def test_a_stream_gives_the_same_either_way(monkeypatch, path, api, provider, ch
     first = Random(path + api + chain).randrange(10**6)
     seeds, counts = range(first, first + STREAMS), Counter()
     counting(monkeypatch, counts, Stencil, "_fit")
-    counting(monkeypatch, counts, EventStage if CHAINS[chain] else Session, "relay")
+    counting(monkeypatch, counts, EventStage if CHAINS[chain] else StreamedFlow, "relay")
     with Harness(config(*plugins), limits=Limits(max_frame_bytes=900 if first % 4 == 0 else 100_000)) as gateway:
         quick = [play(gateway, plugins, path, api, seed) for seed in seeds]
         assert counts.pop("_fit") > STREAMS

@@ -29,7 +29,7 @@ class HeldFirstReply:
         self._route = route
         self._push = push
         self._early_end = early_end
-        self._headers: pb.HttpHeaders
+        self._headers: pb.Incoming.Headers
         self._details: str | None = None
         self._judge: AttemptJudge
         self.saw_body = False
@@ -47,7 +47,7 @@ class HeldFirstReply:
         """The status that the client has been sent, if any."""
         return self.writer.status if self.writer else None
 
-    async def on_message(self, kind: str, message: pb.ProcessingRequest) -> list[bytes]:
+    async def on_message(self, kind: str, message: pb.Incoming) -> list[bytes]:
         data, ended_with = b"", None
         if kind == "response_headers":
             self._open_judge(message.response_headers, wire.read_details(message))
@@ -78,7 +78,7 @@ class HeldFirstReply:
             self.task.cancel()
             self.task = None
 
-    def _open_judge(self, message: pb.HttpHeaders, details: str | None) -> None:
+    def _open_judge(self, message: pb.Incoming.Headers, details: str | None) -> None:
         headers = wire.read_headers(message)
         self._headers, self._details = message, details
         is_backends = details == FROM_BACKEND or (details is None and SERVICE_TIME_HEADER in headers)
@@ -100,10 +100,10 @@ class HeldFirstReply:
         self.writer.envoys_headers = self._details not in (None, FROM_BACKEND)
 
     async def _keep(self, ended_with: str | None) -> list[bytes]:
-        side = self.kept = ResponseSide(self._exchange, FULL_DUPLEX, self._push, early_end=self._early_end)
+        side = self.kept = ResponseSide(self._exchange, FULL_DUPLEX, self._push, self._early_end)
         # A cache must see the reply's headers before they are decoded.
         decoded = self._judge.decoded if self.saw_body and not self._exchange.recording else None
-        replies = await side.on_headers(self._headers, self._details, decoded)
+        replies = await wire.awaited(side.on_headers(self._headers, self._details, decoded))
         if self.saw_body:
-            replies += await side.on_body(self._judge.take_bytes(), ended_with == "body")
+            replies += await wire.awaited(side.on_body(self._judge.take_bytes(), ended_with == "body"))
         return replies + await side.on_trailers() if ended_with == "trailers" else replies

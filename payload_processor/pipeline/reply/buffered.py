@@ -48,15 +48,33 @@ class BufferedFlow(ResponseFlow):
             self._header_hooks_ran = True
             await self.run_header_hooks()
 
+    def collect(self, data: bytes) -> bool:
+        if self.tap or self._overflowed or self.finished:
+            return False
+        try:
+            self._keep(data)
+        except Reject:  # which `feed` meets again
+            return False
+        return True
+
+    def _keep(self, data: bytes) -> None:
+        self.response.content.check_size(size := self._size + len(data))
+        self.exchange.memory.hold(len(data))
+        self._pieces.append(data)
+        self._size = size
+
     async def feed(self, data: bytes, end: bool) -> bytes:
         if self.finished:
             return b""
         if self.tap:
             self.tap(data)
         if data and not self._overflowed:
-            self._pieces.append(data)
-            self._size += len(data)
-            await self._count(len(data))
+            try:
+                self._keep(data)
+            except Reject as error:
+                if self._decode or self.always_inflates or self.chain.chunks or not self.chain.only_observes:
+                    await self.break_off(error)
+                self._overflowed, self.progress = True, RELAYING  # hooks that only watch must not break a reply
         if self._overflowed:
             return await self._pass(data, end)
         if not end:
@@ -83,19 +101,9 @@ class BufferedFlow(ResponseFlow):
         await self._stage(self.chain.events).fail(error)
         raise error
 
-    async def _count(self, size: int) -> None:
-        try:
-            self.response.content.check_size(self._size)
-            self.exchange.memory.hold(size)
-        except Reject as error:
-            if self._decode or self.always_inflates or self.chain.chunks or not self.chain.only_observes:
-                await self._stage(self.chain.events).fail(error)
-                raise
-            self._overflowed, self.progress = True, RELAYING  # hooks that only watch must not break a reply
-
     async def _pass(self, data: bytes, end: bool) -> bytes:
         if self._pieces:
-            data = b"".join(self._pieces)
+            data = b"".join([*self._pieces, data])
             self._pieces.clear()
         if end:
             await self._stage(self.chain.events).end_with(Completed())

@@ -71,6 +71,10 @@ class ResponseFlow(ABC):
         """What `feed` would give for a chunk that only continues the last delta. After None, it must be fed next."""
         return None
 
+    def collect(self, data: bytes) -> bool:
+        """Takes the place of `feed` for a piece that is not the last, if there is nothing to do but keep it."""
+        return False
+
     @abstractmethod
     async def feed(self, data: bytes, end: bool) -> bytes: ...
 

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from payload_processor.extproc.session import Processor
-from payload_processor.extproc.wire import SERVICE
+from payload_processor.extproc.wire import SERVICE, awaited
 from payload_processor.server.admin.health import Health
 from payload_processor.server.settings import Settings, SettingsError, address
 from payload_processor.server.transports.grpcio_leak import stop_leak
@@ -77,7 +77,7 @@ class GrpcioTransport:
                     break
                 handling = session.handle(message)
                 del message  # or it would stay in memory for as long as the backend takes
-                await self._write(context, await handling)
+                await self._write(context, await awaited(handling))
         except (grpc.aio.InternalError, grpc.aio.UsageError):
             return  # Envoy reset the stream, as it does when a client leaves
         finally:

@@ -1,10 +1,10 @@
 """What all connections of one listener share."""
 
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from payload_processor.extproc.wire import Push
+from payload_processor.extproc.wire import Push, Replies
 from payload_processor.server.transports.intake import Intake
 
 
@@ -14,9 +14,7 @@ class Handler(Protocol):
     done: bool
     push: Push | None
 
-    def relay(self, data: bytes) -> list[bytes] | None: ...
-
-    def handle(self, data: bytes) -> Coroutine[Any, Any, list[bytes]]: ...
+    def handle(self, data: bytes) -> Replies: ...
 
     def close(self) -> None: ...
 
@@ -29,10 +27,7 @@ class Unary:
         self.done = False
         self.push: Push | None = None
 
-    def relay(self, data: bytes) -> None:
-        return None
-
-    async def handle(self, data: bytes) -> list[bytes]:
+    def handle(self, data: bytes) -> list[bytes]:
         self.done = True
         return [self._answer(data)]
 

@@ -67,7 +67,7 @@ class Stream:
         "_handler",
         "_inbox",
         "_is_put_off",
-        "_most_relayed",
+        "_most_at_once",
         "_new_for",
         "_outbox",
         "_receive_window",
@@ -93,7 +93,8 @@ class Stream:
         self._counted_bytes = 0
         self._new_for = NEW_CALL_MESSAGES
         self._is_put_off = False
-        self._most_relayed = -1  # the largest message to offer `relay`: none, unless the stream only waits for input
+        # The largest message that skips the inbox: none, unless the stream only waits for input.
+        self._most_at_once = connection.max_message_bytes if length is None else -1
         self._outbox: deque[memoryview] | None = None
         self._receive_window = STREAM_WINDOW_BYTES
         self._declared_bytes = length  # what its content-length still promises; gRPC clients send none
@@ -107,17 +108,15 @@ class Stream:
         """Takes data[start:stop], from a frame whose size includes its padding."""
         self._receive_window = window = self._receive_window - frame_bytes
         size = stop - start - _PREFIX_BYTES
-        if (
-            0 <= size <= self._most_relayed
-            and window >= _LOW_WINDOW_BYTES
-            and _read_prefix(data, start) == (0, size)
-            and (replies := self._context.run(self._handler.relay, data[stop - size : stop])) is not None
-        ):
-            self._send(replies)
-            if self._handler.done:
+        if self._new_for and not (self._is_put_off or self._connection.pacer.has_time()):
+            self._is_put_off, self._most_at_once = True, -1
+            self._connection.pacer.put_off(self._go_on)
+        if 0 <= size <= self._most_at_once and window >= 0 and _read_prefix(data, start) == (0, size):
+            self._handle(data[stop - size : stop])  # the usual frame: one whole message
+            if self._handler.done or window < _LOW_WINDOW_BYTES:
                 self._advance()
             return
-        self._most_relayed = -1
+        self._most_at_once = -1
         if window < 0 or self.peer_ended:
             self.reset(ErrorCode.STREAM_CLOSED if self.peer_ended else ErrorCode.FLOW_CONTROL_ERROR)
             return
@@ -126,31 +125,16 @@ class Stream:
             if self._declared_bytes < 0:
                 self.reset(ErrorCode.PROTOCOL_ERROR)
                 return
-        inbox = self._inbox
-        if self._new_for and not (self._is_put_off or self._connection.pacer.has_time()):
-            self._is_put_off = True
-            self._connection.pacer.put_off(self._go_on)
-        if (
-            not (inbox or self._task or self._outbox or self._is_put_off)
-            and 0 <= size <= self._connection.max_message_bytes
-            and _read_prefix(data, start) == (0, size)
-        ):
-            self._handle(data[stop - size : stop])  # the usual frame: one whole message
-            if self._handler.done or window < _LOW_WINDOW_BYTES:
-                self._advance()
-            elif not (self._new_for or self._task or self._outbox) and self._declared_bytes is None:
-                self._most_relayed = self._connection.max_message_bytes
+        self._inbox += memoryview(data)[start:stop]
+        if len(self._inbox) >= self._wanted or window < _LOW_WINDOW_BYTES:
+            self._advance()
         else:
-            inbox += memoryview(data)[start:stop]
-            if len(inbox) >= self._wanted or window < _LOW_WINDOW_BYTES:
-                self._advance()
-            else:
-                self._count_queues()
+            self._count_queues()
 
     def on_end(self) -> None:
         if self._closed:
             return
-        self.peer_ended, self._most_relayed = True, -1
+        self.peer_ended, self._most_at_once = True, -1
         if self._declared_bytes:
             self.reset(ErrorCode.PROTOCOL_ERROR)
         else:
@@ -229,6 +213,8 @@ class Stream:
         return None
 
     def _await_input(self) -> None:
+        if not (self._inbox or self.peer_ended) and self._declared_bytes is None:
+            self._most_at_once = self._connection.max_message_bytes
         if self.peer_ended:
             if self._inbox:
                 self._finish(Status.INTERNAL, "the call ended inside a message")
@@ -262,17 +248,20 @@ class Stream:
         """Must run outside any task: only there does a handler yield before it first waits for something."""
         if self._new_for:
             self._new_for -= 1
-        handling = self._handler.handle(message)
         try:
-            self._context.run(handling.send, None)
+            replies = self._context.run(self._handler.handle, message)
+            if not isinstance(replies, list):
+                self._context.run(replies.send, None)
+                self._task, self._most_at_once = self._connection.loop.create_task(replies, context=self._context), -1
+                self._task.add_done_callback(self._on_handled, context=Context())
+                return
         except StopIteration as finished:
-            if finished.value:
-                self._send(finished.value)
+            replies = finished.value
         except (Exception, asyncio.CancelledError) as error:
             self._fail(error)
-        else:
-            self._task = self._connection.loop.create_task(handling, context=self._context)
-            self._task.add_done_callback(self._on_handled, context=Context())
+            return
+        if replies:
+            self._send(replies)
 
     def _on_handled(self, task: "asyncio.Task[list[bytes]]") -> None:
         self._task = None
@@ -308,7 +297,7 @@ class Stream:
 
     def _queue(self, replies: list[bytes]) -> None:
         outbox: deque[memoryview] = deque()
-        self._outbox, self._most_relayed = outbox, -1
+        self._outbox, self._most_at_once = outbox, -1
         for reply in replies:
             outbox += (memoryview(_PREFIX.pack(0, len(reply))), memoryview(reply))
         self._empty_outbox(outbox)
@@ -362,9 +351,7 @@ class NotGrpc(Stream):
         super().__init__(connection, stream_id, Unary(bytes), length)
         connection.output.append(frame(HEADERS, END_HEADERS, stream_id, refusal_block(Status.INTERNAL, why, status)))
         self._outbox = deque([memoryview(f"This port serves gRPC, and {why}.\n".encode())])
-
-    def _handle(self, message: bytes) -> None:
-        pass
+        self._most_at_once = -1
 
     def _advance(self) -> None:
         self._inbox.clear()
