@@ -14,7 +14,7 @@ from payload_processor.api.jsoncodec import dump_json, load_json
 NUMBER_FIELD = "sequence_number"
 _MAX_CUT_BYTES = 2048  # an open stream keeps this much
 # Providers hide a token's length: Anthropic with spaces, OpenAI with `obfuscation`, Bedrock and Mistral with `p`.
-_TEXT, _NUMBER, _LETTERS, _SPACES = rb'"(?:[^"\\]++|\\.)*+"', rb"0|[1-9]\d{0,14}+", rb"[a-zA-Z0-9]*+", rb" *+"
+_TEXT, _NUMBER, _LETTERS, _SPACES = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"', rb"0|[1-9]\d{0,14}+", rb"[a-zA-Z0-9]*+", rb" *+"
 _AROUND_PAYLOAD = re.compile(rb"(?:event: [\w.-]++\r?\n)?+data: ?+([^\r\n]++)(?:\n\n|\r\n\r\n)")
 
 

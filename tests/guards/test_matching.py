@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import unicodedata
+from contextlib import suppress
 from functools import reduce
 from random import Random
 from typing import get_args
@@ -162,6 +163,7 @@ def test_work_grows_in_step_with_the_text_for_patterns_that_make_re_backtrack(pa
         automaton = Patterns([Rule("p", parse(pattern))])
         return calls_made(lambda: at_once(PatternScan(automaton).feed("a" * length, True)))
 
+    work(pacing.BLOCK_CHARS)  # the first scan of a process imports RE2
     assert work(4 * pacing.BLOCK_CHARS) <= 4.2 * work(pacing.BLOCK_CHARS)
 
 
@@ -180,6 +182,24 @@ def test_the_cache_stays_bounded_when_every_character_makes_a_new_state(monkeypa
     assert at_once(automaton.first_match(text)) is None
     assert at_once(automaton.first_match("c" + "b" * 20 + "a" + text))
     assert len(automaton._states) < 200
+
+
+def test_skimming_holds_back_exactly_what_feeding_does():
+    random, skimmed = Random(6), 0
+    words = ["ada", "n", "t", "é", "中", "@b.co", "DE89", "de", "sk-", "eyJ", "+44", "4111", "1", "0", "x" * 20, QUOTE]
+    built_in = Patterns([rule for entity in get_args(Entity) for rule in rules_for(entity)])
+    cases = [(built_in, [*words, *"\\\n  -._:'("])] * 150
+    for _ in range(150):
+        with suppress(ValueError):
+            rules = [Rule("p", parse(random_pattern(random)), longest=random.choice([3, 100])) for _ in range(2)]
+            cases.append((Patterns(rules), "aabbc \n"))
+    for automaton, tokens in cases:
+        quick, general = PatternScan(automaton), PatternScan(automaton)
+        for piece in (pieces := ["".join(random.choices(tokens, k=random.randint(0, 2))) for _ in range(24)]):
+            skimmed += (is_skimmed := quick.skim(piece))
+            found = [] if is_skimmed else at_once(quick.feed(piece, False))
+            assert (found, quick.held) == (at_once(general.feed(piece, False)), general.held), pieces
+    assert skimmed > 3000
 
 
 def test_built_in_entities_are_masked_alike_however_the_text_is_cut():

@@ -33,7 +33,8 @@ step: Callable[[State, str], State] = dict.__getitem__
 class LazyDfa(ABC):
     """Serves all requests. A state that a scan is in stays usable when the cache is emptied."""
 
-    def __init__(self) -> None:
+    def __init__(self, share_of_cache: float = 1) -> None:
+        self._max_bytes = int(MAX_CACHE_BYTES * share_of_cache)
         self._states: dict[Any, State] = {}
         self._permanent: list[State] = []
         self._spent = 0
@@ -55,7 +56,7 @@ class LazyDfa(ABC):
 
     def spend(self, size: int) -> None:
         self._spent += size
-        if self._spent > MAX_CACHE_BYTES:
+        if self._spent > self._max_bytes:
             self.forget()
 
     def forget(self) -> None:

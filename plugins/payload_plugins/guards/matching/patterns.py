@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from payload_plugins.guards.matching.decoding import EDGE
 from payload_plugins.guards.matching.lazy_dfa import LazyDfa, State, step
+from payload_plugins.guards.matching.openings import STUCK, Openings
 from payload_plugins.guards.matching.pacing import BLOCK_CHARS, Steps
 from payload_plugins.guards.matching.positions import AT_EDGE, Positions
 from payload_plugins.guards.matching.sieve import LEAST_SIEVED_CHARS, SIEVED_CHARS, narrowed, sieve_for
@@ -25,10 +26,10 @@ from payload_plugins.guards.matching.syntax import Node
 if TYPE_CHECKING:
     import re2
 
-CONTEXT_CHARS = 2  # how far back a rule's `starts` may look
 BEFORE_CHARS, AFTER_CHARS = 32, 8  # what a rule's `unless` is shown around a match
 _MAX_CACHED_BLOCKS = 8
-_SKIMMED_CHARS = 48  # held text is read again with each piece only while it is this short
+_SKIMMED_CHARS = 48  # `Openings` has states for each length of held text up to this
+_TRIMMED_AT_CHARS = 128
 _mark = attrgetter("mark")
 
 
@@ -39,7 +40,7 @@ class Rule:
     name: str
     pattern: Node
     check: Callable[[str], bool] | None = None
-    starts: re.Pattern[str] | None = None  # must match at the start
+    starts: re.Pattern[str] | None = None  # must match at the start, and may look no further than its first character
     may_shorten: bool = True  # whether a shorter match counts when the longest fails the check
     longest: int = maxsize
     only_known: bool = False  # matches only the values that the scan was given
@@ -92,6 +93,12 @@ class Patterns(LazyDfa):
     @cached_property
     def sieve(self) -> "re2._Regexp | None":
         return sieve_for([rule.pattern for rule, _ in self.rules])
+
+    @cached_property
+    def openings(self) -> Openings:
+        rules = [rule for rule, _ in self.rules]
+        longest = min([_SKIMMED_CHARS, *(rule.longest for rule in rules)])
+        return Openings(self.positions, [rule.starts for rule in rules], longest)
 
     def transition(self, state: State, character: str) -> State:
         accepting, traits = description = self.positions.describe(character)
@@ -183,7 +190,7 @@ class _Lookahead:
 class PatternScan:
     """Serves one text. Matches are leftmost, then longest, and do not overlap. `held` characters are undecided."""
 
-    __slots__ = ("_known", "_offset", "_open_positions", "_open_room", "_patterns", "_text", "held")
+    __slots__ = ("_known", "_offset", "_open_positions", "_open_room", "_patterns", "_reached", "_text", "held")
 
     def __init__(self, patterns: Patterns, known: Container[str] = ()) -> None:
         self._patterns = patterns
@@ -192,34 +199,27 @@ class PatternScan:
         self._offset = -1  # of `_text` in the whole
         self._open_positions = 0  # where the match that starts the held text has got to
         self._open_room = 0
+        self._reached: State | None = None  # of `Openings`, if the last piece was skimmed
         self.held = 0
 
     def skim(self, piece: str) -> bool:
         """Takes a piece if it completes no match, which leaves only the question of how much to hold."""
-        patterns, text = self._patterns, self._text + piece
-        if self.held > _SKIMMED_CHARS:
-            return self._stays_open(piece)
-        if (undecided := self.held + len(piece)) > LEAST_SIEVED_CHARS:
+        if len(piece) > LEAST_SIEVED_CHARS:
             return False
-        backwards = text[: -undecided - 2 : -1]  # and one character before them
-        if not self.held and not reduce(step, backwards, patterns.unfinished).key.seen:
-            self._keep(text, 0)
-            return True
-        if undecided > _SKIMMED_CHARS or reduce(step, backwards, patterns.ended).key.seen:
-            return False
-        # No match is complete, so each that can start runs to the end of the text: hold from the first.
-        states = list(accumulate(backwards, step, initial=patterns.unfinished))
-        for held in range(undecided if states[-1].key.seen else 0, 0, -1):
-            if states[held + 1].mark:
-                for rule, _ in patterns.starting(states[held + 1], states[held]):
-                    if held <= rule.longest and (rule.starts is None or rule.starts.match(text, len(text) - held)):
-                        self._keep(text, held)
-                        return True
-        self._keep(text, 0)
+        if (reached := self._reached) is None:
+            reached = self._patterns.openings.after(self._text, self.held)
+        reached = reduce(step, piece, reached)
+        if reached.mark == STUCK:
+            return self.held > _SKIMMED_CHARS and self._stays_open(piece)
+        self._text += piece
+        self._reached, self.held = reached, reached.mark
+        if len(self._text) > _TRIMMED_AT_CHARS:
+            self._keep(self._text, self.held)
         return True
 
     def feed(self, piece: str, final: bool) -> Steps[list[Match]]:
-        patterns, text = self._patterns, self._text + piece
+        self._keep(self._text, self.held)
+        patterns, text, self._reached = self._patterns, self._text + piece, None
         index = len(self._text) - self.held
         if LEAST_SIEVED_CHARS < len(text) - index <= SIEVED_CHARS and patterns.sieve is not None:
             found = patterns.sieve.search(narrowed(text), index - 1)

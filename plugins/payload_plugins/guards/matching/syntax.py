@@ -4,7 +4,7 @@ The parser is the standard library's own, so a pattern and its character classes
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from math import inf
 from re import _compiler, _parser  # type: ignore[attr-defined]
@@ -122,6 +122,21 @@ def without_optional_end(node: Node) -> Node:
                 return Chain(())
             return Chain((Repeat(item, least - 1, least - 1), without_optional_end(item)))
     return node
+
+
+def classes_in(regex: re.Pattern[str]) -> Iterator[CharClass]:
+    """Those of an expression that is made only of characters, lookarounds and alternatives."""
+    pending = list(_parser.parse(regex.pattern, regex.flags))
+    while pending:
+        operator, argument = pending.pop()
+        if (name := str(operator)) in _ONE_CHARACTER:
+            yield _char_class(operator, argument, regex.flags)
+        elif name == "BRANCH":
+            pending += [item for branch in argument[1] for item in branch]
+        elif name in ("ASSERT", "ASSERT_NOT"):
+            pending += argument[1]
+        else:
+            raise ValueError(f"{name} cannot be part of a condition")
 
 
 def _longest(node: Node) -> float:

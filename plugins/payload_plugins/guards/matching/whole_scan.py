@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from payload_plugins.guards.matching.decoding import EDGE
 from payload_plugins.guards.matching.lazy_dfa import LazyDfa, State
+from payload_plugins.guards.matching.openings import CONTEXT_CHARS
 from payload_plugins.guards.matching.pacing import Steps, groups
 from payload_plugins.guards.matching.patterns import (
     AFTER_CHARS,
     BEFORE_CHARS,
-    CONTEXT_CHARS,
     Match,
     Patterns,
     PatternScan,
