@@ -21,6 +21,7 @@ from payload_processor.api.network.authorities import combined_authorities_file
 from payload_processor.api.network.envoy_gaps import EnvoyGaps
 from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
 from payload_processor.api.pinning import PinReport, PinsServers
+from payload_processor.api.response import loaded
 from payload_processor.api.spending import DailyTotal, Spending, Standing
 from payload_processor.api.suggestions import suggest_or_list
 from payload_processor.api.translation import BACKEND_HEADER, MappedFrames, Skim
@@ -116,6 +117,7 @@ __all__ = [
     "key_of",
     "known_caller",
     "listed",
+    "loaded",
     "look_for_edits",
     "looks",
     "notes_on",

@@ -1,10 +1,13 @@
 """The backend's response."""
 
+from typing import Any
+
 from payload_processor.api.billing import Billing
 from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
 from payload_processor.api.dialect import Text
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.events import Usage
+from payload_processor.api.headers import Headers
 from payload_processor.api.jsoncodec import JsonError, dump_json, load_json
 from payload_processor.api.message import HttpMessage
 
@@ -17,6 +20,22 @@ class ResponseBody(Body):
     model = ""
     usage: Usage | None = None
     billing: Billing | None = None
+    _loaded: tuple[bytes, Any] | None = None
+
+    def loaded(self) -> Any:
+        """The bytes as JSON, for those who only read. They share one parsing. Raises JsonError."""
+        raw = self.current_bytes()
+        if self._loaded is None or self._loaded[0] is not raw:
+            self._loaded = raw, load_json(raw)
+        return self._loaded[1]
+
+    def replace_bytes(self, raw: bytes) -> None:
+        super().replace_bytes(raw)
+        self._loaded = None
+
+    def detach(self, headers: Headers) -> None:
+        super().detach(headers)
+        self._loaded = None
 
     def _parse(self, raw: bytes) -> Parsed:
         content_type, ok = media_type_of(self._headers), 200 <= int(self._headers.get(":status", 0)) < 300
@@ -28,7 +47,8 @@ class ResponseBody(Body):
             return reply, dump_json(reply), lambda edited: b"".join(frame.raw for frame in restream(edited))
         if is_json_type(content_type) or STARTS_LIKE_JSON.match(raw):
             try:
-                value = load_json(raw)
+                loaded, self._loaded = self._loaded, None  # from now on it may be edited
+                value = loaded[1] if loaded and loaded[0] is raw else load_json(raw)
             except JsonError as error:
                 if ok and self._dialect.is_known:
                     raise self.read_error(f"invalid JSON: {error}") from None
@@ -99,3 +119,8 @@ class InferenceResponse(HttpMessage):
     def texts(self) -> list[Text]:
         """Every text that the model wrote in a buffered response, each editable."""
         return self.dialect.reply_texts(self.body) if self.ok else []
+
+
+def loaded(response: InferenceResponse) -> Any:
+    """`load_json(response.raw)`, not to be edited, since whoever reads the reply next gets the same."""
+    return response._content.loaded()  # noqa: SLF001

@@ -28,7 +28,7 @@ from payload_processor.decoding.errors import Phase, StreamError, Violation
 
 MAX_NAME_CHARS = 4096
 # What reading a field of the wrong type raises. It spares every provider a check per field.
-_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 def token_count(value: Any) -> int | None:
@@ -77,13 +77,18 @@ class Normaliser(ABC):
                 self._check_event_count()
         except StreamError as error:
             raise error.at(frame) from None
-        except _WRONG_SHAPE as error:
+        except WRONG_SHAPE as error:
             raise _malformed(error).at(frame) from None
         return events
 
     def read_reply(self, body: Any) -> list[Event]:
         """The events of a whole, non-streamed reply."""
-        return self._run(lambda: self.on_reply(body)) + self._run(self.complete)
+
+        def read() -> None:
+            self.on_reply(body)
+            self.complete()
+
+        return self._run(read)
 
     def end(self) -> list[Event]:
         """Ends the input. Raises unless the reply is complete."""
@@ -190,7 +195,7 @@ class Normaliser(ABC):
 
     def end_part(self, part: int | None = None, choice: int | None = None) -> None:
         """Ends the open parts with this number and choice. None stands for any."""
-        for key in list(self._open):
+        for key in [*self._open]:
             _, its_part, its_choice = key
             if part in (None, its_part) and choice in (None, its_choice):
                 del self._open[key]
@@ -272,7 +277,7 @@ class Normaliser(ABC):
         self._events = events
         try:
             action()
-        except _WRONG_SHAPE as error:
+        except WRONG_SHAPE as error:
             raise _malformed(error) from None
         return events
 

@@ -8,6 +8,7 @@ from inspect import isawaitable, iscoroutine
 from time import perf_counter
 from typing import Any, TypeVar
 
+from payload_processor.api.attempts import Route
 from payload_processor.api.context import Series
 from payload_processor.api.errors import Answer, Fault, Reject
 from payload_processor.api.events import PartKey
@@ -18,7 +19,7 @@ from payload_processor.pipeline.calling.misuse import EDIT_IN_PLACE, result_prob
 from payload_processor.pipeline.calling.served import ServedState
 from payload_processor.pipeline.calling.supervised import Supervision
 from payload_processor.pipeline.capacity.threads import QueueFull
-from payload_processor.pipeline.chain.plugin import RESPONSE_HOOKS, HookMisuse, Plugin, Step
+from payload_processor.pipeline.chain.plugin import ENCODE, RESPONSE_HOOKS, HookMisuse, Plugin, Step
 from payload_processor.pipeline.chain.runtime import Runtime
 from payload_processor.pipeline.chain.trace import Trace
 
@@ -80,7 +81,7 @@ class HookCaller:
                 result = step.method(self._state, *arguments)
         except BaseException as error:
             return self._raised(step, started, arguments, own, error)
-        if result is None or type(result) is list:  # what nearly every call gives
+        if result is None or type(result) is list or (step.hook == ENCODE and isinstance(result, Route)):  # the usual
             ended = perf_counter()
             if step.seconds is not None and own is None and not self._trace and ended <= self.deadline:
                 step.seconds.observe(ended - started)

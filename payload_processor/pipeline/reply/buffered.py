@@ -8,9 +8,9 @@ from typing import Any
 from payload_processor.api.errors import Reject
 from payload_processor.api.events import Completed, Failed
 from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
 from payload_processor.decoding.errors import StreamError
+from payload_processor.decoding.normaliser import WRONG_SHAPE
 from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.calling.served import ServedResponse
 from payload_processor.pipeline.chain.chain import Chain
@@ -185,16 +185,16 @@ class BufferedFlow(ResponseFlow):
         if response.usage and response.usage.output_tokens:  # a translation has read it
             return True
         try:
-            body = response.content.parsed or load_json(response.raw)  # `body` would also prepare for edits
+            body = response.content.parsed or response.content.loaded()  # `body` would also prepare for edits
             bare: dict[str, Any] = {name: [] if type(value) is list else value for name, value in body.items()}
             model = named if isinstance(named := bare.get("model"), str) and named else exchange.request.model
             normaliser = exchange.dialect.normaliser(model, exchange.runtime.limits)
-            normaliser.read_reply(bare)
+            normaliser.on_reply(bare)
             normaliser.bill_lists(body)
-        except (Reject, ValueError, AttributeError, LookupError, TypeError):
+        except (Reject, *WRONG_SHAPE):
             return False
         usage = normaliser.usage
-        if not (usage and (usage.output_tokens if exchange.dialect.generates else usage.input_tokens)):
+        if not (model and usage and (usage.output_tokens if exchange.dialect.generates else usage.input_tokens)):
             return False
         response.note_usage(normaliser.model, usage)
         response.follow_billing(normaliser.billing)

@@ -13,13 +13,13 @@ def take_keys(headers: Headers, names: Sequence[str]) -> list[str]:
     """Everything that may be a key. None of it stays: a mistyped key must not reach a backend either."""
     keys = []
     for name in names:
-        if values := headers.get_all(name):
-            for value in values:
+        if headers.get(name) is not None:
+            for value in headers.get_all(name):
                 keys.append((value[7:] if value[:7].lower() in ("bearer ", "bearer") else value).strip())
             del headers[name]
     if "?" in headers.get(":path", ""):
         keys += _take_from_query(headers)
-    if _PROTOCOLS in headers:
+    if headers.get(_PROTOCOLS) is not None:
         keys += _take_from_protocols(headers)
     return keys
 

@@ -1,7 +1,7 @@
 """Each client's usage: its budgets, and its metrics."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
+from copy import copy
 from datetime import date
 from time import time
 
@@ -21,7 +21,7 @@ from payload_plugins.tokens.background import Estimate
 from payload_plugins.tokens.bookkeeper import Bookkeeper
 from payload_plugins.tokens.claim import Budget, Claim
 from payload_plugins.tokens.count import Count
-from payload_plugins.tokens.estimate import estimate_input, most_input
+from payload_plugins.tokens.estimate import estimate_input, known_estimate, most_input
 from payload_plugins.tokens.notices import refusal
 from payload_plugins.tokens.rough import rough_input
 from payload_plugins.tokens.tally import Tally, answered_by, asked_model, fallback_model
@@ -115,16 +115,17 @@ class Meter(Bookkeeper, DestinationCheck):
         if claim.price.is_free and not price.is_free:
             for hold in claim.holds:
                 if hold.budget.unit == "cost" and hold.balance and hold.balance.spent >= hold.budget.size:
-                    raise refusal(state.request, claim, replace(hold, least=1))
+                    (wanted := copy(hold)).least = 1
+                    raise refusal(state.request, claim, wanted)
 
     def _note_balance(self, state: CycleState, budget: Budget, balance: Balance) -> None:
         if budget.of == "client":
             self._shares.note(state[self._client_key].name, budget, balance)
 
-    def _note_use(self, state: CycleState, count: Count, price: Price | None) -> None:
+    def _note_use(self, state: CycleState, count: Count, cost: float | None) -> None:
         if not count.is_nothing:
             client: Client = state[self._client_key]
-            model, cost = fallback_model(state) or asked_model(state.request), price.cost(count) if price else None
+            model = fallback_model(state) or asked_model(state.request)
             tokens = count.input_tokens, count.output_tokens
             self.ledger.totals.add(self._days.first_day(time()), client.name, client.user, model, tokens, cost)
             self._tokens.labels(client.name, model, "input").inc(count.input_tokens)
@@ -167,6 +168,10 @@ class Meter(Bookkeeper, DestinationCheck):
         prices = self._prices_of(state)
         return prices.for_request(state) if prices else None
 
+    def _final_cost(self, state: CycleState, count: Count) -> float | None:
+        prices = self._prices_of(state)
+        return prices.final_cost(state, count) if prices else None
+
     def _prices_of(self, state: CycleState) -> PriceBook | None:
         return (self._prices[state.profile] or self._default_prices) if state.profile else None
 
@@ -184,6 +189,8 @@ def _tally(request: InferenceRequest, budgets: tuple[Budget, ...], price: Price 
     """A request is estimated only as closely as the decision to admit it needs."""
     if request.dialect.endpoint == "other":  # it is free, or was refused
         return Tally(0)
+    if (known := known_estimate(request)) is not None:
+        return Tally(known)
     guess, margin = (
         (rough, _FAR_FROM_THE_LIMIT) if (rough := rough_input(request)) else (most_input(request), _NEGLIGIBLE)
     )

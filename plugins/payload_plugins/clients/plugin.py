@@ -129,25 +129,25 @@ class ClientKeys:
 
     def _owner_of_key(self, state: CycleState, request: InferenceRequest) -> Client:
         """A client may send a placeholder beside its key, as agents that have two settings for one do."""
-        valid: list[Grant] = []
-        expired = None
+        owner = expired = None
         keys = take_keys(request.headers, self._key_headers)
         for key in keys:
-            if key and (grant := self._roster.by_digest(digest := digest_of(key))):
-                grant = Grant(grant.client, grant.expires_at, grant.key_name or digest[:_DIGITS_OF_A_KEY_NAME])
-                if grant.expires_at <= time():
-                    expired = grant
-                else:
-                    valid.append(grant)
-                    state[Grant] = digest
-        if valid:
-            owner, _, state.key_name = valid[0]
-            if any((other.name, other.user) != (owner.name, owner.user) for other, _, _ in valid[1:]):
+            if not (key and (grant := self._roster.by_digest(digest := digest_of(key)))):
+                continue
+            client, key_name = grant.client, grant.key_name or digest[:_DIGITS_OF_A_KEY_NAME]
+            if grant.expires_at <= time():
+                expired = client.name, client.user, key_name
+                continue
+            state[Grant] = digest
+            if owner is None:
+                owner, state.key_name = client, key_name
+            elif (client.name, client.user) != (owner.name, owner.user):
                 state.key_name = None
                 raise _unauthorized("The request has the keys of two different clients or users.", "ambiguous_api_key")
+        if owner:
             return owner
         if expired:  # so that the access log says whom to give a new one
-            state.client, state.user, state.key_name = expired.client.name, expired.client.user, expired.key_name
+            state.client, state.user, state.key_name = expired
             raise _unauthorized("This API key has expired.", "expired_api_key")
         if any(keys):
             raise _unauthorized("This API key is not known to the gateway.", "invalid_api_key")

@@ -12,6 +12,7 @@ from payload_plugins.common.globs import Globs
 from payload_plugins.prices.configured import PriceConfig, Prices, converted, in_proportion
 from payload_plugins.prices.price import Price
 from payload_plugins.prices.serving import Options, asked_options, honoured
+from payload_plugins.tokens.count import Count
 from payload_plugins.tokens.tally import answered_by, asked_model
 from payload_processor import CycleState, Profile
 
@@ -77,6 +78,13 @@ class PriceBook:
             tuple(billing.options.items()) if billing else (),
             time() // _FRESH_SECONDS,
         )
+
+    def final_cost(self, state: CycleState, count: Count) -> float | None:
+        """Of the request's final count, which is the same for every plugin. None if its model has no price."""
+        if self not in state:
+            state[self] = price.cost(count) if (price := self.for_request(state)) else None
+        cost: float | None = state[self]
+        return cost
 
     def at(self, state: CycleState, destination: Destination) -> Price | None:
         """What the request would pay there."""

@@ -55,18 +55,24 @@ class Price:
         if REPORTED in self.rates and REPORTED in count.units:
             return round(count.units[REPORTED] * self.rates[REPORTED], 12)
         total = 0.0
-        for model, side in count.side_work:
-            price = self.of_other_model(model) if model else None
-            total += (price or self)._cost_of_tokens(side)  # noqa: SLF001
-        return round(total + self._cost_of_tokens(count.without_side_work()) + self.rates.get("requests", 0), 12)
+        if count.side_work:
+            for model, side in count.side_work:
+                price = self.of_other_model(model) if model else None
+                total += (price or self)._cost_of_tokens(side)  # noqa: SLF001
+            count = count.without_side_work()
+        return round(total + self._cost_of_tokens(count) + self.rates.get("requests", 0), 12)
 
     def _cost_of_tokens(self, count: Count) -> float:
         rates = self.rates
         for start, dearer in self.long_context:
             if count.input_tokens > start:
                 rates = dearer
+        if not (count.cached_tokens or count.cache_write_tokens or count.reasoning_tokens or count.units):
+            return count.input_tokens * rates.get("input_tokens", 0) + count.output_tokens * rates.get(
+                "output_tokens", 0
+            )
         amounts = count.amounts()
-        for unit in PART_OF if len(amounts) > 2 else ():  # with only input and output, nothing is a part
+        for unit in PART_OF:
             if unit in rates and (amount := amounts.get(unit)):
                 for whole in PART_OF[unit]:
                     amounts[whole] = max(amounts.get(whole, 0) - amount, 0)

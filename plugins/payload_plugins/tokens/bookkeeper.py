@@ -20,7 +20,7 @@ from payload_plugins.ledger.opening import ledger_for
 from payload_plugins.prices.price import Price
 from payload_plugins.tokens.background import Estimate, estimate_key, fetched_id
 from payload_plugins.tokens.caps import runs_in_background
-from payload_plugins.tokens.claim import Budget, Claim, Hold, in_micros, micros_of
+from payload_plugins.tokens.claim import Budget, Claim, Hold, micros_of
 from payload_plugins.tokens.count import Count
 from payload_plugins.tokens.countable import refuse_uncountable
 from payload_plugins.tokens.notices import is_only_held, overdraft, rate_headers, refusal
@@ -70,6 +70,9 @@ class Bookkeeper(PartFollower, ABC):
 
     def _price(self, state: CycleState) -> Price | None:
         """Of the model that answered, or that is about to be asked."""
+        return None
+
+    def _final_cost(self, state: CycleState, count: Count) -> float | None:
         return None
 
     async def start(self) -> None:
@@ -216,7 +219,8 @@ class Bookkeeper(PartFollower, ABC):
             if Estimate in state and outcome.usage and state.response:
                 return self._replace_estimate(state, reported_count(outcome.usage, state.response.billing))
             return None
-        count, price = claim.tally.final(state, outcome), self._price(state)
+        count = claim.tally.final(state, outcome)
+        cost = self._final_cost(state, count)
         # A model wrote what we could not see.
         is_unseen = count.estimated and not count.output_tokens and outcome.kind == "completed"
         is_unseen = is_unseen and not state.request.dialect.billed_by
@@ -225,19 +229,19 @@ class Bookkeeper(PartFollower, ABC):
             if hold.budget.unit == "requests":
                 used = 0 if state.cached else hold.paid
             else:
-                used = count.total_tokens if hold.budget.unit == "tokens" else in_micros(count, price)
+                used = count.total_tokens if hold.budget.unit == "tokens" else micros_of(cost or 0)
                 used = max(used, hold.needed) if is_unseen else used
             balance = self.ledger.settle(hold, hold.still_owed(used))
             self._note_balance(state, hold.budget, balance)
             charges.append((hold, used, balance))
-        self._note_use(state, count, price)
+        self._note_use(state, count, cost)
         if Conditions in state:
             self._record.note_charges(state[Conditions], charges)
         if count.estimated and claim.tally.reply_id:
             with suppress(Reject):
                 if runs_in_background(state.request):
                     key = estimate_key(self._payer(state), claim.tally.reply_id)
-                    self.ledger.keep_estimate(key, Estimate.of(state, charges, count, price).dump())
+                    self.ledger.keep_estimate(key, Estimate.of(state, charges, count, self._price(state)).dump())
         return None
 
     async def _replace_estimate(self, state: CycleState, count: Count) -> None:
@@ -266,7 +270,7 @@ class Bookkeeper(PartFollower, ABC):
     def _note_balance(self, state: CycleState, budget: Budget, balance: Balance) -> None:
         """After the final charge."""
 
-    def _note_use(self, state: CycleState, count: Count, price: Price | None) -> None:
+    def _note_use(self, state: CycleState, count: Count, cost: float | None) -> None:
         """Likewise."""
 
 

@@ -54,18 +54,17 @@ def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
 
 def _given_caps(request: InferenceRequest) -> list[tuple[dict[str, Any], str, int, bool]]:
     """Each with the object that holds it, its name there, and whether it is the API's own field."""
-    dialect, caps = request.dialect, []
+    dialect, body, caps = request.dialect, peek(request), []
     for field in dialect.output_limit_fields + dialect.output_limit_overrides:
-        holder, name = _place(request, field)
+        holder, name = _inner(body, place) if "." in (place := dialect.place_of(body, field)) else (body, place)
         if name in holder and (cap := _whole_number(holder, name)) is not None:
             caps.append((holder, name, cap, field in dialect.output_limit_fields))
     return caps
 
 
-def _place(request: InferenceRequest, field: str) -> tuple[dict[str, Any], str]:
+def _inner(body: dict[str, Any], place: str) -> tuple[dict[str, Any], str]:
     """The object in which a setting would stand, and its name there."""
-    body = peek(request)
-    outer, _, name = request.dialect.place_of(body, field).rpartition(".")
+    outer, _, name = place.rpartition(".")
     holder = body.get(outer) if outer else body
     return holder if isinstance(holder, dict) else {}, name
 
@@ -73,7 +72,7 @@ def _place(request: InferenceRequest, field: str) -> tuple[dict[str, Any], str]:
 def _choices(request: InferenceRequest) -> int:
     body = peek(request)
     batch_field = request.dialect.batch_field
-    holder, name = _place(request, "n")
+    holder, name = _inner(body, request.dialect.place_of(body, "n"))
     if not (batch_field or name in holder or "best_of" in body or "n_cmpl" in body):
         return 1
     per_prompt = max(1, *(_whole_number(holder, count) or 1 for count in (name, "best_of", "n_cmpl")))
@@ -88,8 +87,10 @@ def _whole_number(body: dict[str, Any], name: str) -> int | None:
     value = body.get(name)
     if value is None:
         return None
+    if type(value) is int:
+        return value if value < _BEYOND_ANY_BUDGET else _BEYOND_ANY_BUDGET
     try:
-        number = value if type(value) is int else float(value)
+        number = float(value)
         if number == int(number) and not isinstance(value, bool):
             return min(int(number), _BEYOND_ANY_BUDGET)
     except (TypeError, ValueError, OverflowError):

@@ -49,7 +49,7 @@ class Budget:
         self, input_tokens: int, output_tokens: int, price: Price | None, units: Mapping[str, float] = NO_UNITS
     ) -> int:
         if self.unit == "tokens":
-            return input_tokens + max(output_tokens, int(units.get("output_tokens", 0)))
+            return input_tokens + (max(output_tokens, int(units.get("output_tokens", 0))) if units else output_tokens)
         return 1 if self.unit == "requests" else in_micros(Count(input_tokens, output_tokens, units=units), price)
 
     def usual_output(self, price: Price | None) -> int:
@@ -67,25 +67,22 @@ def micros_of(cost: float) -> int:
     return ceil(round(min(cost * MICROS, 2 * MAX_SIZE), 4))
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
 class Hold(Reservation):
     """A request is admitted if `least` fits. It then holds `needed`, and a margin.
 
     A free model needs nothing of a budget of money, but has a hold there in case a group turns to one that costs.
     """
 
-    budget: Budget
-    least: int
-    needed: int
-    paid: int = 0  # before the request's end
-    refundable: int = 0  # the part of that which counts in the period that ends at `refundable_until`
-    refundable_until: float = 0.0
+    __slots__ = ("budget", "least", "needed", "paid", "refundable", "refundable_until")
 
-    @classmethod
-    def on(cls, budget: Budget, least: int, needed: int, held: int) -> "Hold":
+    def __init__(self, budget: Budget, least: int, needed: int, held: int) -> None:
         """What a request holds beyond `least` keeps others out, but never itself."""
-        limit, stage = budget.size + held - least if least else sys.maxsize, int(budget.of == "client")
-        return cls(budget.account, held, limit, stage, budget=budget, least=least, needed=needed)
+        limit = budget.size + held - least if least else sys.maxsize
+        super().__init__(budget.account, held, limit, 1 if budget.of == "client" else 0)
+        self.budget, self.least, self.needed = budget, least, needed
+        self.paid = 0  # before the request's end
+        self.refundable = 0  # the part of that which counts in the period that ends at `refundable_until`
+        self.refundable_until = 0.0
 
     @property
     def can_never_fit(self) -> bool:
@@ -157,9 +154,9 @@ class Claim:
         estimate, price, amount = self.tally.input_estimate, self.price, budget.amount
         margin = estimate // _MARGIN_DIVISOR + (_MARGIN_TOKENS if generates else 0)
         if budget.unit == "cost" and (price is None or price.is_free):
-            self.holds.append(Hold.on(budget, 0, 0, 0))
+            self.holds.append(Hold(budget, 0, 0, 0))
             return
         least = max(amount(estimate, least_output, price, self.units), 1)
         needed = max(amount(estimate, self.output, price, self.usual_units), least)
         held = min(max(amount(estimate + margin, self.output, price, self.usual_units), least), max(least, MAX_SIZE))
-        self.holds.append(Hold.on(budget, least, needed, held))
+        self.holds.append(Hold(budget, least, needed, held))

@@ -4,8 +4,8 @@ import re
 import string
 from typing import Any
 
-from payload_processor import InferenceRequest
-from payload_processor.internal import peek
+from payload_processor import Dialect, InferenceRequest
+from payload_processor.internal import notes_on, peek
 
 BYTES_PER_TOKEN = 4
 _TOKENS_PER_TEXT = 4  # the role and separators that a chat template adds
@@ -24,10 +24,22 @@ DENSE = (string.digits + string.punctuation).encode()
 
 
 def estimate_input(request: InferenceRequest) -> int:
-    request.check_keys()
-    dialect = request.dialect
+    notes = notes_on(request)
+    estimate: int | None = notes.get(_estimate)
+    if estimate is None:
+        estimate = notes[_estimate] = _estimate(request.dialect, peek(request))
+    return estimate
+
+
+def known_estimate(request: InferenceRequest) -> int | None:
+    """`estimate_input`, if a plugin has worked that out for the body as it stands."""
+    return notes_on(request).get(_estimate)
+
+
+def _estimate(dialect: Dialect, body: dict[str, Any]) -> int:
+    dialect.check_keys(body)
     has_messages = dialect.generates and "messages" in dialect.known_fields
-    plain, body = _split_plain_messages(peek(request)) if has_messages else ([], peek(request))
+    plain, body = _split_plain_messages(body) if has_messages else ([], body)
     texts = dialect.request_texts(body)
     values = [text.value for text in texts]
     others = 0
@@ -36,7 +48,7 @@ def estimate_input(request: InferenceRequest) -> int:
         others = _TOKENS_PER_MEDIA_PART * (len(texts) - len(values))
     framing = _TOKENS_PER_TEXT * (len(plain) + len(texts)) if dialect.generates else 0
     for name in ("messages", "input", "prompt", "contents"):
-        if name in body:
+        if body.get(name):
             others += _not_text(body[name])
     return -(-_weight(plain + values) // BYTES_PER_TOKEN) + framing + others
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from payload_plugins.tokens.caps import asked_output, runs_in_background
-from payload_plugins.tokens.count import Count
+from payload_plugins.tokens.count import NO_UNITS, Count
 from payload_plugins.tokens.estimate import BYTES_PER_TOKEN, estimate_input
 from payload_processor import (
     Completed,
@@ -27,14 +27,6 @@ _FIRST_OF_TWO_BYTES = bytes(range(0xC2, 0xE0))
 def may_use_tokens(request: InferenceRequest) -> bool:
     """Fetching a stored reply repeats its usage, and counting a prompt's tokens is free."""
     return request.method == "POST" and request.dialect.billable
-
-
-def asked_for(request: InferenceRequest) -> tuple[str, bool]:
-    """The model, and whether a stream."""
-    try:
-        return request.model[:MAX_NAME_CHARS], request.stream
-    except Reject:
-        return "", False
 
 
 def asked_model(request: InferenceRequest) -> str:
@@ -99,6 +91,7 @@ class Tally:
             reported.cache_write_tokens or 0,
             reported.reasoning_tokens or 0,
             unsure or not reported.input_tokens,
+            NO_UNITS,
         )
 
     def final(self, state: CycleState, outcome: Outcome) -> Count:
@@ -106,9 +99,9 @@ class Tally:
 
         The first plugin to ask stands nearest the backend, and decides for all. So records agree with the ledger.
         """
-        if Tally not in state:
-            state[Tally] = self._final(state, outcome)
-        count: Count = state[Tally]
+        count: Count | None = state.get(Tally)
+        if count is None:
+            count = state[Tally] = self._final(state, outcome)
         return count
 
     def _final(self, state: CycleState, outcome: Outcome) -> Count:

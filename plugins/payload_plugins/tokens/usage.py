@@ -1,5 +1,4 @@
 import sys
-from contextlib import suppress
 from datetime import UTC, datetime
 from time import perf_counter
 from typing import Any, Self
@@ -14,7 +13,7 @@ from payload_plugins.tokens.client_headers import private
 from payload_plugins.tokens.count import Count
 from payload_plugins.tokens.estimate import estimate_input
 from payload_plugins.tokens.rough import rough_input
-from payload_plugins.tokens.tally import MAX_NAME_CHARS, Tally, answered_by, asked_for, may_use_tokens
+from payload_plugins.tokens.tally import MAX_NAME_CHARS, Tally, answered_by, asked_model, may_use_tokens
 from payload_processor import (
     CycleState,
     Event,
@@ -75,9 +74,9 @@ class TokenUsageParameters(Parameters):
 class _Meter:
     __slots__ = ("first_token_at", "headers", "price", "publish_at", "tally")
 
-    def __init__(self, tally: Tally, headers: dict[str, str]) -> None:
+    def __init__(self, tally: Tally) -> None:
         self.tally = tally
-        self.headers = headers
+        self.headers: dict[str, str] | None = None
         self.first_token_at = 0.0
         self.publish_at = 1
         self.price: Price | None = None  # as found at the first token, for the running totals
@@ -135,15 +134,20 @@ class TokenUsage(PartFollower):
     def process_request(self, state: CycleState, request: InferenceRequest) -> None:
         if not may_use_tokens(request):
             return
-        headers = {name: request.headers.get(name, "")[:MAX_NAME_CHARS] for name in self._record_headers}
-        meter = state[self] = _Meter(Tally(0), headers)
-        if request.dialect.operation != "other":
-            with suppress(Reject):  # what to make of a body that we cannot read is up to the backend
+        meter = state[self] = _Meter(tally := Tally(0))
+        if self._record_headers:
+            meter.headers = {name: request.headers.get(name, "")[:MAX_NAME_CHARS] for name in self._record_headers}
+        if request.dialect.operation == "other":
+            return
+        try:
+            if rough := rough_input(request):
                 request.check_keys()
-                rough = rough_input(request)
-                meter.tally = Tally(rough, is_rough=True) if rough else Tally(estimate_input(request))
-                state.ask_for_usage()
-            self._publish(state, meter.tally.so_far(None, generates=request.dialect.generates), self._price(state))
+            tally.input_estimate, tally.is_rough = rough or estimate_input(request), bool(rough)
+            state.ask_for_usage()
+        except Reject:
+            pass  # what to make of a body that we cannot read is up to the backend
+        count, price = tally.so_far(None, generates=request.dialect.generates), self._price(state)
+        _publish(state, count, price.cost(count) if price else None)
 
     def process_response_event(self, state: CycleState, response: InferenceResponse, event: Event) -> None:
         meter: _Meter | None = state.get(self)
@@ -169,7 +173,8 @@ class TokenUsage(PartFollower):
             meter.first_token_at, meter.price = perf_counter(), self._price(state)
         tokens = meter.tally.output_estimate
         meter.publish_at = tokens + max(_STEP_TOKENS, int(tokens * _STEP_FRACTION))
-        self._publish(state, meter.tally.so_far(response.usage, generates=True), meter.price)
+        count = meter.tally.so_far(response.usage, generates=True)
+        _publish(state, count, meter.price.cost(count) if meter.price else None)
 
     def on_finish(self, state: CycleState, outcome: Outcome) -> None:
         meter: _Meter | None = state.pop(self, None)
@@ -177,12 +182,12 @@ class TokenUsage(PartFollower):
         if meter is None or (operation == "other" and outcome.usage is None):
             return
         count = meter.tally.final(state, outcome)
-        cost = self._publish(state, count, self._price(state))
-        model, streamed = asked_for(state.request)
+        cost = self.prices.final_cost(state, count) if self.prices else None
+        _publish(state, count, cost)
         duration = perf_counter() - state.started_at
-        first_token = meter.first_token_at - state.started_at if streamed and meter.first_token_at else None
+        first_token = meter.first_token_at - state.started_at if meter.first_token_at and _is_stream(state) else None
 
-        labels = (operation, state.backend or "upstream", model)
+        labels = (operation, state.backend or "upstream", asked_model(state.request))
         estimated = "true" if count.estimated else "false"
         self._duration.labels(*labels, _error_type(outcome)).observe(duration)
         if first_token is not None:
@@ -200,24 +205,30 @@ class TokenUsage(PartFollower):
                     "cost": cost,
                     "time_to_first_token_seconds": first_token and round(first_token, 6),
                     "duration_seconds": round(duration, 6),
-                    "headers": meter.headers,
+                    "headers": meter.headers or {},
                 }
             )
 
     def _price(self, state: CycleState) -> Price | None:
         return None if self.prices is None else self.prices.for_request(state)
 
-    def _publish(self, state: CycleState, count: Count, price: Price | None) -> float | None:
-        """Sets Envoy's metadata, and gives the cost if the model has a price."""
-        metadata = state.metadata
-        metadata["input_tokens"] = count.input_tokens
-        metadata["output_tokens"] = count.output_tokens
-        metadata["total_tokens"] = count.total_tokens
-        metadata["tokens_estimated"] = count.estimated
-        cost = price.cost(count) if price else None
-        if cost is not None or "cost" in metadata:  # Envoy would keep the cost of a model since replaced
-            metadata["cost"] = cost
-        return cost
+
+def _publish(state: CycleState, count: Count, cost: float | None) -> None:
+    """Sets Envoy's metadata."""
+    metadata = state.metadata
+    metadata["input_tokens"] = count.input_tokens
+    metadata["output_tokens"] = count.output_tokens
+    metadata["total_tokens"] = count.total_tokens
+    metadata["tokens_estimated"] = count.estimated
+    if cost is not None or "cost" in metadata:  # Envoy would keep the cost of a model since replaced
+        metadata["cost"] = cost
+
+
+def _is_stream(state: CycleState) -> bool:
+    try:
+        return state.request.stream
+    except Reject:
+        return False
 
 
 def _error_type(outcome: Outcome) -> str:
@@ -227,16 +238,15 @@ def _error_type(outcome: Outcome) -> str:
 
 
 def _describe(state: CycleState, outcome: Outcome, count: Count) -> dict[str, Any]:
-    model, streamed = asked_for(state.request)
     return {
         "kind": "usage",  # the access log may share the output, and repeats the cost
         "time": datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
         "request_id": state.request_id[:MAX_NAME_CHARS],
         "api": state.request.dialect.name,
         "backend": state.backend,
-        "model": model,
+        "model": asked_model(state.request),
         "response_model": answered_by(state) or None,
-        "stream": streamed,
+        "stream": _is_stream(state),
         "outcome": outcome.kind,
         "status": outcome.status,
         "input_tokens": count.input_tokens,

@@ -33,7 +33,7 @@ from payload_processor import (
     load_json,
     scrub,
 )
-from payload_processor.internal import WireDialect, peek
+from payload_processor.internal import WireDialect, loaded, peek
 from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, FrameSource, Limits, StreamError, Violation
 
 DROPPED_HEADER = "x-gateway-dropped-fields"
@@ -272,10 +272,10 @@ class BackendTranslation:
             response.follow_billing(source.billing)
         else:
             normaliser = self._provider.normaliser(request, self._backend_headers)
-            events = normaliser.read_reply(_parsed(raw))
+            events = normaliser.read_reply(_loaded(response))
             response.note_usage(normaliser.model, normaliser.usage)
             response.follow_billing(normaliser.billing)
-            if held := self._held(self._provider.limits.for_whole_reply()):
+            if self.demands and (held := self._held(self._provider.limits.for_whole_reply())):
                 events = list(held.events(events))
             if not self.wants_stream and (reply := self._dialect.text_reply(events)):
                 response.raw = dump_json(reply)
@@ -284,7 +284,7 @@ class BackendTranslation:
         response.raw = _joined(frames) if self.wants_stream else dump_json(self._dialect.assemble(frames))
 
     def _decode_embeddings(self, request: EmbeddingsRequest, response: InferenceResponse) -> None:
-        body = _parsed(response.raw)
+        body = _loaded(response)
         if isinstance(body, dict) and body.get("error"):
             raise StreamError.from_provider(body)
         try:
@@ -300,10 +300,11 @@ class BackendTranslation:
         """Leaves a good reply as the bytes that came, unless it is not in the form that the client asked for."""
         if self.client_names:
             response.raw = restored_json(response.raw, self.client_names)
-        response.raw = self._provider.mend_native_body(self._api, response.raw)
-        raw, dialect = response.raw, self._dialect
+        given, dialect = response.raw, self._dialect
+        if (raw := self._provider.mend_native_body(self._api, given)) is not given:
+            response.raw = raw
         if self.wants_stream and dialect.vendor == "google" and _STARTS_LIKE_ARRAY.match(raw):  # a proxy lost alt=sse
-            response.raw = raw = _joined(map(Frame.of, _parsed(raw)))
+            response.raw = raw = _joined(map(Frame.of, _loaded(response)))
         if dialect.generates and _STARTS_LIKE_EVENTS.match(raw):
             if source := self._provider.mend_native_stream(self._api, self.model):
                 response.raw = raw = _joined([*source.feed(raw), *source.end()])
@@ -314,7 +315,7 @@ class BackendTranslation:
             response.headers["content-type"] = _JSON
         if not _STARTS_LIKE_OBJECT.match(raw):
             raise StreamError.protocol("it is not a JSON object")
-        body = _parsed(raw) if dialect.generates or b'"error"' in raw else {}
+        body = _loaded(response) if dialect.generates or b'"error"' in raw else {}
         # A Responses object reports its own failure, and the SDK hands that to the caller.
         is_error = body.get("error") or body.get("object") == "error" or body.keys() == {"message"}
         if is_error and body.get("object") != "response":
@@ -370,9 +371,9 @@ def error_body(error: Reject, dialect: Dialect, headers: Mapping[str, str] | Non
     return dialect.error_body(Reject(error.status, scrub(error.message), code=code, type=kind, headers=headers))
 
 
-def _parsed(raw: bytes) -> Any:
+def _loaded(response: InferenceResponse) -> Any:
     try:
-        return load_json(raw)
+        return loaded(response)
     except ValueError as error:
         raise StreamError.protocol(f"invalid JSON: {error}") from None
 
