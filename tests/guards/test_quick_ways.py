@@ -112,6 +112,9 @@ def test_a_value_that_comes_again_is_judged_by_its_new_surroundings(room):
     random, tries = Random(4), Tries(Patterns([rule for entity in get_args(Entity) for rule in rules_for(entity)]))
     for value in VALUES:
         text = "".join("".join(random.choices(GAPS, k=2)) + value for _ in range(60))
+        for _ in range(20):
+            before, after = random.choice(["version ", "call me ", "7 "]), random.choice([" 12 ", ".zip", "(", " "])
+            text += f"{FILLER[:40]}{before}{value}{after}{FILLER[:12]}"
         quick, general = both_ways(tries, text)
         assert quick == general, text
 

@@ -20,16 +20,25 @@ def blocks(text: str, size: int = 0) -> Iterator[tuple[str, bool]]:
         yield text[start : start + size], start + size >= len(text)
 
 
-def groups(texts: Sequence[str], size: int) -> Iterator[range]:
-    """The positions of neighbours that have at most this size together. A larger text is alone in its group."""
-    first = length = 0
-    for position, text in enumerate(texts):
-        length += len(text)
-        if position > first and (length > size or position - first == GROUPED_TEXTS):
-            yield range(first, position)
-            first, length = position, len(text)
-    if texts:
-        yield range(first, len(texts))
+def groups(texts: Sequence[str], size: int) -> Iterator[tuple[list[int], list[str]]]:
+    """Texts that have at most this size together, with their positions. A larger text is alone in its group.
+
+    Those in ASCII are kept apart, since one other character makes all that is joined to it slower to encode.
+    """
+    for is_ascii in (True, False):
+        positions: list[int] = []
+        members: list[str] = []
+        length = 0
+        for position, text in enumerate(texts):
+            if text.isascii() is is_ascii:
+                length += len(text)
+                if members and (length > size or len(members) == GROUPED_TEXTS):
+                    yield positions, members
+                    positions, members, length = [], [], len(text)
+                positions.append(position)
+                members.append(text)
+        if members:
+            yield positions, members
 
 
 def at_once(steps: Steps[_T]) -> _T:

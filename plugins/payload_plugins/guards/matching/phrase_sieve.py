@@ -57,12 +57,12 @@ class PhraseSieve:
     def suspects(self, texts: Sequence[str]) -> Steps[list[int]]:
         """The positions of the texts that may hold a phrase."""
         found = []
-        for group in groups(texts, SIEVED_CHARS):
-            if (yield from self.may_hold("\0".join(texts[group.start : group.stop]))):
-                for position in group:
-                    if len(group) == 1 or (yield from self.may_hold(texts[position])):
+        for positions, members in groups(texts, SIEVED_CHARS):
+            if (yield from self.may_hold("\0".join(members))):
+                for position in positions:
+                    if len(positions) == 1 or (yield from self.may_hold(texts[position])):
                         found.append(position)
-        return found
+        return sorted(found)
 
     def may_hold(self, text: str) -> Steps[bool]:
         window = b""

@@ -33,6 +33,7 @@ _MOST_KEPT_TRIES = 4096
 # The allowance for tries, in characters read. The sieve reads many times as fast, and starting a try has a price.
 _SPARE_CHARS, _CHARS_PER_TRY, _SIEVE_SPEED = 1024, 24, 16
 _Outcome = tuple[list[tuple[int, Rule]], int]  # of a try: the matches' lengths, best first, and how much was read
+_Verdict = tuple[str, int, int]  # the name and length of the best match that has no excuse, and how much was read
 
 
 class _Key(NamedTuple):
@@ -66,27 +67,27 @@ class Tries(LazyDfa):
     def suspects(self, texts: Sequence[str]) -> Steps[list[int]]:
         """The positions of the texts that may hold a match, and of those so long that `matches` should sieve them."""
         found: list[int] = []
-        for group in groups(texts, SIEVED_CHARS):
-            if (sieve := self.patterns.sieve) is None or len(texts[group.start]) > SIEVED_CHARS:
-                found += group
+        for positions, members in groups(texts, SIEVED_CHARS):
+            if (sieve := self.patterns.sieve) is None or len(members[0]) > SIEVED_CHARS:
+                found += positions
                 continue
-            some, index = texts[group.start : group.stop], 0
-            sieved = narrowed(f"?{f'{_AFTER_TEXT}?'.join(some)}{_AFTER_TEXT}")
+            sieved, index = narrowed(f"?{f'{_AFTER_TEXT}?'.join(members)}{_AFTER_TEXT}"), 0
             while index < len(sieved) and (match := sieve.search(sieved, index)):
-                ends = list(accumulate(len(text) + 1 + len(_AFTER_TEXT) for text in some))
+                ends = list(accumulate(len(text) + 1 + len(_AFTER_TEXT) for text in members))
                 index = ends[which := bisect_right(ends, before := match.start())]
                 if before < index - 1 - len(_AFTER_TEXT):
-                    found.append(group[which])
+                    found.append(positions[which])
             yield
-        return found
+        return sorted(found)
 
     def matches(self, text: str, known: Container[str] = ()) -> Steps[list[Match] | None]:
         """None if this is not the quick way for this text."""
         if len(text) < MIN_SIEVED_CHARS or (sieve := self.patterns.sieve) is None:
             return None
         matches: list[Match] = []
-        tried: dict[str, _Outcome] = {}  # by all that the try looked at, since a log repeats its values
-        excused: dict[tuple[int, int, str], bool] = {}
+        # Each by all the text that it depends on, since a log repeats its values.
+        verdicts: dict[str, _Verdict] = {}
+        tried: dict[str, _Outcome] = {}
         index = spent = tries = 0
         while index < len(text):
             first = index
@@ -99,33 +100,38 @@ class Tries(LazyDfa):
                 low, high = found.span()
                 if (start := first + low) >= stop:
                     break
-                around = text[start - CONTEXT_CHARS : first + high - 1] if start >= CONTEXT_CHARS else ""
-                if (outcome := tried.get(around)) is None:
-                    outcome = self._try(text, start, known)
-                    if outcome[1] + CONTEXT_CHARS < len(around) and len(tried) < _MOST_KEPT_TRIES:
-                        tried[around] = outcome
-                candidates, read = outcome
+                end = first + high - 1
+                around = text[start - BEFORE_CHARS : end + AFTER_CHARS] if start >= BEFORE_CHARS else ""
+                if (verdict := verdicts.get(around)) is None:
+                    verdict = self._verdict(text, start, end, known, tried)
+                    if BEFORE_CHARS + verdict[2] + AFTER_CHARS < len(around) and len(verdicts) < _MOST_KEPT_TRIES:
+                        verdicts[around] = verdict
+                name, length, read = verdict
                 spent += _CHARS_PER_TRY + read + (high - low) // _SIEVE_SPEED
                 if read == _MOST_TRIED_CHARS or spent > _SPARE_CHARS + 2 * start:
                     return None
-                index = start + 1
-                for length, rule in candidates:
-                    # An excuse goes by more than a kept try has looked at.
-                    shown = id(rule), length, text[max(start - BEFORE_CHARS, 0) : start + length + AFTER_CHARS]
-                    if (is_excused := excused.get(shown)) is None:
-                        is_excused = rule.excuses(text, start, start + length)
-                        if len(excused) < _MOST_KEPT_TRIES and len(shown[2]) == BEFORE_CHARS + length + AFTER_CHARS:
-                            excused[shown] = is_excused
-                    if not is_excused:
-                        index = start + length
-                        matches.append(Match(start, index, rule.name, text[start:index]))
-                        break
+                index = start + (length or 1)
+                if length:
+                    matches.append(Match(start, index, name, text[start:index]))
                 tries += 1
                 if not tries % _TRIES_PER_TURN:
                     yield
             index = max(index, stop)
             yield
         return matches
+
+    def _verdict(self, text: str, start: int, end: int, known: Container[str], tried: dict[str, _Outcome]) -> _Verdict:
+        """`end` is that of the sieve's match, which is mostly as far as a try looks."""
+        around = text[start - CONTEXT_CHARS : end] if start >= CONTEXT_CHARS else ""
+        if (outcome := tried.get(around)) is None:
+            outcome = self._try(text, start, known)
+            if outcome[1] + CONTEXT_CHARS < len(around) and len(tried) < _MOST_KEPT_TRIES:
+                tried[around] = outcome
+        candidates, read = outcome
+        for length, rule in candidates:
+            if not rule.excuses(text, start, start + length):
+                return rule.name, length, read
+        return "", 0, read
 
     def _try(self, text: str, start: int, known: Container[str]) -> _Outcome:
         state, size = self._before_text[text[start - 1 : start]], len(text)

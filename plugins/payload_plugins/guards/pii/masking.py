@@ -10,6 +10,7 @@ from payload_plugins.guards.matching.patterns import Match
 from payload_processor import Reject, dump_json
 
 MAX_NUMBER_CHARS = 65536
+_MATCHES_PER_TURN = 32
 _LITERAL_CHARS = "0123456789+-.Eaeflnrstu"  # of JSON's numbers, true, false and null
 _IN_LITERAL = re.compile(r"[-+0-9]*\.?[-+0-9eE]*|[a-z]{1,5}")
 _SPANS_STRUCTURE = re.compile(r"^[:\s]|\s$|[,\[\]{}]")
@@ -87,12 +88,13 @@ class Masker:
         source, text = self._source + piece, self._text + text
         output: list[str] = []
         source_at = text_at = 0
-        for match in matches:
+        for number, match in enumerate(matches, 1):
             start = decoder.source_offset(match.start) - source_start
             self._keep(output, source[source_at:start], text[text_at : match.start - text_start])
             self._substitute(output, match)
             source_at, text_at = decoder.source_offset(match.end) - source_start, match.end - text_start
-            yield
+            if not number % _MATCHES_PER_TURN:
+                yield
         self._text_start = decoder.length - self._scan.held
         self._source_start = decoder.source_offset(self._text_start)
         source_end, text_end = self._source_start - source_start, self._text_start - text_start
