@@ -16,12 +16,13 @@ from payload_processor.api.following import Follow, PartFollower, keep_text
 from payload_processor.api.headers import assigned_headers
 from payload_processor.api.http import HttpCall, Incoming, ReplyTooLarge
 from payload_processor.api.jsoncodec import repeats_a_key
-from payload_processor.api.message import dumped, look_for_edits, notes_on, peek
+from payload_processor.api.message import folded_field, look_for_edits, notes_on, peek, skim
 from payload_processor.api.network.authorities import combined_authorities_file
 from payload_processor.api.network.envoy_gaps import EnvoyGaps
 from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
 from payload_processor.api.pinning import PinReport, PinsServers
 from payload_processor.api.response import loaded
+from payload_processor.api.runs import Run, SavedRun, compact_turns, unfold
 from payload_processor.api.spending import DailyTotal, Spending, Standing
 from payload_processor.api.suggestions import suggest_or_list
 from payload_processor.api.translation import BACKEND_HEADER, MappedFrames, Skim
@@ -46,11 +47,12 @@ from payload_processor.dialects.guarded.fields import guarded_texts
 from payload_processor.dialects.guarded.signed import Signatures
 from payload_processor.dialects.mcp.dialect import Mcp
 from payload_processor.dialects.responses.custom_input import CustomInput
-from payload_processor.dialects.responses.offered_tools import UnreadCall
+from payload_processor.dialects.responses.offered_tools import UnreadCall, may_offer_tools
 from payload_processor.dialects.responses.removed_calls import RemovedCall, add_outputs
 from payload_processor.dialects.responses.shapes import is_gateway_item_id
 from payload_processor.dialects.responses.writer import ResponsesWriter
 from payload_processor.pipeline.capacity.recollection import Recollection
+from payload_processor.pipeline.history.division import History, divide, history_of, is_worth_recognising
 
 __all__ = [
     "BACKEND_HEADER",
@@ -75,6 +77,7 @@ __all__ = [
     "FileChanges",
     "Follow",
     "GeminiNormaliser",
+    "History",
     "HttpCall",
     "Incoming",
     "JsonArrayDecoder",
@@ -91,6 +94,8 @@ __all__ = [
     "ReplyTooLarge",
     "ResponsesWriter",
     "Route",
+    "Run",
+    "SavedRun",
     "Signatures",
     "Skim",
     "Spending",
@@ -105,14 +110,18 @@ __all__ = [
     "both_spellings",
     "camel_case",
     "combined_authorities_file",
+    "compact_turns",
     "config_path",
-    "dumped",
+    "divide",
     "explained",
     "field_of",
     "file_text",
+    "folded_field",
     "guarded_texts",
+    "history_of",
     "is_from_google_client",
     "is_gateway_item_id",
+    "is_worth_recognising",
     "keep_text",
     "key_of",
     "known_caller",
@@ -120,6 +129,7 @@ __all__ = [
     "loaded",
     "look_for_edits",
     "looks",
+    "may_offer_tools",
     "notes_on",
     "parameter_name",
     "peek",
@@ -127,8 +137,10 @@ __all__ = [
     "read_logprobs",
     "recollection_of",
     "repeats_a_key",
+    "skim",
     "split_keys",
     "suggest_or_list",
     "tool_name",
+    "unfold",
     "unpack_reasoning",
 ]

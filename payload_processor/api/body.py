@@ -12,6 +12,7 @@ from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.headers import Headers
 from payload_processor.api.jsoncodec import dump_json, for_keeping
 from payload_processor.api.limits import Limits
+from payload_processor.api.runs import unfold
 
 Encoder = Callable[[dict[str, Any]], bytes]
 # The fields, their `dump_json`, and how to turn them back into bytes if that can be done.
@@ -48,6 +49,7 @@ class Body(ABC):
         "_received",
         "_snapshot",
         "_withheld",
+        "folded_field",
         "has_lone_surrogates",
         "parsed",
         "was_lent",
@@ -64,6 +66,7 @@ class Body(ABC):
         self._raw = raw
         self._encoding: str = headers.get("content-encoding", "")
         self.parsed: dict[str, Any] | None = None  # the fields, if anyone has asked for them
+        self.folded_field = ""  # the list in `parsed` that may begin with runs, which only `skim` shows
         self.was_lent = False  # a plugin has had the fields themselves, and so may have edited them
         self.has_lone_surrogates = False  # when a request was last parsed
         self._encode: Encoder | None = None
@@ -78,6 +81,12 @@ class Body(ABC):
             self.parsed, self._snapshot, self._encode = self._parse(raw) if raw else ({}, b"{}", None)
         return self.parsed
 
+    def unfold(self) -> None:
+        """In place, so whoever has the list or a run's turns still has the body's own."""
+        if self.parsed and type(turns := self.parsed.get(self.folded_field)) is list:
+            unfold(turns)
+        self.folded_field = ""
+
     def has_fields(self) -> bool:
         if self.parsed is None:
             self.fields()
@@ -88,17 +97,12 @@ class Body(ABC):
             self._encode, self._snapshot = dump_json, b""
             if self._received:
                 self._headers["content-type"] = "application/json"
-        self.parsed, self.was_lent = fields, True
+        self.parsed, self.was_lent, self.folded_field = fields, True, ""
 
     def current_bytes(self) -> bytes:
         """The bytes, inflated, with the edits made so far."""
         self._apply_edits()
         return self._inflated()
-
-    def dumped(self) -> bytes:
-        self.fields()
-        self._apply_edits()
-        return self._snapshot
 
     def look_for_edits(self) -> None:
         was_lent, self.was_lent = self.was_lent, True

@@ -7,6 +7,7 @@ two equal keys. Each is detected cheaply and sent down the slow path.
 import json
 import math
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any, NoReturn
 
@@ -31,6 +32,16 @@ class JsonError(ValueError):
 
 class IllFormed(bytes):
     """What `load_checked` returns as the dump of a value that has a lone surrogate."""
+
+
+class Unparsed(ABC):
+    """Stands in a list for one or more of its items, which `dump_json` writes in its place."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def compact(self) -> bytes:
+        """The items as `dump_json` writes them, with commas between."""
 
 
 class _Literal(float):
@@ -97,9 +108,15 @@ def load_checked(data: bytes, max_depth: int, unchecked: Any = None) -> tuple[An
 def dump_json(value: Any) -> bytes:
     """Compact UTF-8 JSON of anything that `load_json` can return."""
     try:
-        return orjson.dumps(value)
+        return orjson.dumps(value, _as_fragment)
     except orjson.JSONEncodeError:
         return _dump_exactly(value)
+
+
+def _as_fragment(value: Any) -> orjson.Fragment:
+    if isinstance(value, Unparsed):
+        return orjson.Fragment(value.compact())
+    raise TypeError
 
 
 def for_keeping(dumped: bytes) -> bytes:
@@ -191,7 +208,7 @@ def _dump_exactly(value: Any) -> bytes:
             items += b","
         return b"[" + items[:-1] + b"]"
     try:
-        return orjson.dumps(value)
+        return orjson.dumps(value, _as_fragment)
     except orjson.JSONEncodeError:
         # backslashreplace spells a lone surrogate exactly as JSON does.
         return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")

@@ -7,6 +7,7 @@ from payload_processor.api.body import Body, media_type_of
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.headers import Headers
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
+from payload_processor.api.runs import Run
 
 
 class HttpMessage:
@@ -48,9 +49,8 @@ class HttpMessage:
     @property
     def body(self) -> dict[str, Any]:
         """The JSON object, as a dict to edit in place. Empty when the body is absent or is something else."""
-        content = self._content
-        content.was_lent = True
-        return content.parsed or content.fields()
+        self._content.was_lent = True
+        return peek(self)
 
     @body.setter
     def body(self, value: dict[str, Any]) -> None:
@@ -78,17 +78,34 @@ class HttpMessage:
 def peek(message: HttpMessage) -> dict[str, Any]:
     """`message.body`, without a search for edits at every later step. Whoever edits it must call `look_for_edits`."""
     content = message._content  # noqa: SLF001
-    return content.parsed or content.fields()
+    fields = content.parsed or content.fields()
+    if content.folded_field:
+        content.unfold()
+    return fields
+
+
+def skim(message: HttpMessage, is_wanted: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+    """`peek` for a reader of settings or tools. Earlier turns may stand in their list as `Run` objects, unparsed.
+
+    No turn for which `is_wanted` is true stays in a run. Runs keep its answers, so it must be a module's own function.
+    """
+    content = message._content  # noqa: SLF001
+    fields = content.parsed or content.fields()
+    if is_wanted and content.folded_field:
+        turns = fields.get(content.folded_field)
+        if type(turns) is list and any(type(turn) is Run and turn.has_any(is_wanted) for turn in turns):
+            content.unfold()
+    return fields
+
+
+def folded_field(message: HttpMessage) -> str:
+    """The list in which `skim` may show runs, or ""."""
+    return message._content.folded_field  # noqa: SLF001
 
 
 def look_for_edits(message: HttpMessage) -> None:
-    """Takes in, once, what the caller has changed in the fields that `peek` gave it."""
+    """Takes in, once, what the caller has changed in the fields that `peek` or `skim` gave it."""
     message._content.look_for_edits()  # noqa: SLF001
-
-
-def dumped(message: HttpMessage) -> bytes:
-    """`dump_json` of the body as it stands, which parsing has made already."""
-    return message._content.dumped()  # noqa: SLF001
 
 
 def notes_on(message: HttpMessage) -> dict[Any, Any]:

@@ -7,7 +7,7 @@ from payload_processor.api.dialect import Asked, Text
 from payload_processor.api.errors import Reject
 from payload_processor.api.jsoncodec import IllFormed, JsonError, dump_json, load_checked
 from payload_processor.api.mcp import McpCall
-from payload_processor.api.message import HttpMessage, peek
+from payload_processor.api.message import HttpMessage, look_for_edits, peek, skim
 
 # What `curl -d`, browsers and hand-written clients put on JSON.
 _VAGUE_TYPES = ("", "text/plain", "application/x-www-form-urlencoded")
@@ -128,7 +128,9 @@ class InferenceRequest(HttpMessage):
         if not isinstance(name, str):
             raise TypeError(f"model must be a string, not {type(name).__name__}")
         if field := self.dialect.model_field:
-            self.body[field] = name
+            skim(self)[field] = name
+            if not self._content.was_lent:
+                look_for_edits(self)
         else:
             self._headers[":path"] = self.dialect.with_model(self._headers.get(":path", ""), name)
 
@@ -163,7 +165,7 @@ class InferenceRequest(HttpMessage):
 
         Call it before you enforce a rule on a field, or `Max_Tokens` would get round a rule on `max_tokens`.
         """
-        self.dialect.check_keys(peek(self))
+        self.dialect.check_keys(skim(self))
 
     def texts(self) -> list[Text]:
         """Every text that the model would read, each editable. See `unreadable` for what is missing."""
@@ -173,7 +175,7 @@ class InferenceRequest(HttpMessage):
     def asked_units(self) -> Asked:
         """The images, characters, seconds or searches that it asks for, in the APIs that are billed so."""
         self.check_keys()
-        return self.dialect.asked_units(peek(self), self._files)
+        return self.dialect.asked_units(skim(self), self._files)
 
     def _files(self) -> list[bytes]:
         from payload_processor.api.multipart import Form
@@ -206,4 +208,4 @@ class InferenceRequest(HttpMessage):
             return "it upgrades the connection"
         if not self.has_fields:
             return "its body is not a JSON object" if self.raw else None
-        return self.dialect.unreadable(peek(self))
+        return self.dialect.unreadable(skim(self))

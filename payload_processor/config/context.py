@@ -43,6 +43,7 @@ class Wiring:
     http: HttpPool
     recollection: Recollection
     config: Document
+    remembers: bool = False  # a plugin has asked for the recollection
     plugins: dict[str, Member] = field(default_factory=dict)
     profiles: dict[str, Profile] = field(default_factory=dict)
     datalayer: dict[str, list[Member]] = field(default_factory=dict)
@@ -63,7 +64,6 @@ class Context:
         self.limits = runtime.limits
         self.workers = runtime.workers
         self.offline = runtime.offline
-        self.recollection = wiring.recollection
         self.plugins = wiring.plugins
         self.profiles = wiring.profiles
         self.datalayer = wiring.datalayer
@@ -141,7 +141,11 @@ class Context:
             return scripted
         return await self._wiring.backends[backend].call_backend(backend, request, timeout)
 
+    def recollection(self) -> Recollection:
+        self._wiring.remembers = True
+        return self._wiring.recollection
+
 
 def recollection_of(context: PluginContext) -> Recollection:
-    """The memory that the built-in plugins of one config share."""
-    return cast(Context, context).recollection
+    """The memory that the built-in plugins of one config share. Ask for it while the config loads."""
+    return cast(Context, context).recollection()

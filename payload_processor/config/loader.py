@@ -104,6 +104,7 @@ def load_pipeline(
     plugins, wiring.is_loading = [*(entry.plugin for entry in declared.values()), *wiring.attached], False
     pipeline = Pipeline(plugins, pre_steps, picker, chains, wiring.http.ready)
     pipeline.called_backends = wiring.called
+    pipeline.recollection = wiring.recollection if wiring.remembers else None
     pipeline.on_close += [wiring.http.close, wiring.recollection.forget]
     return pipeline
 

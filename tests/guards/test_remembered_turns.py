@@ -19,6 +19,7 @@ from payload_plugins.guards.pii.placeholders import placeholder_for
 from payload_processor import CycleState, Headers, InferenceRequest, Reject, TextDelta
 from payload_processor.dialects import dialect_for
 from payload_processor.internal import guarded_texts
+from payload_processor.pipeline.history import division
 from payload_processor.testing import BackendReply
 from tests.guards.support import (
     APIS_WITH_TOOLS,
@@ -139,7 +140,7 @@ def all_of(self, texts):
 
 def both_ways(harness, monkeypatch, plugins, path, vocabulary):
     """Gives each body with what came of it, which is the same without memory and sieves."""
-    monkeypatch.setattr(turns, "LEAST_BYTES", 0)
+    monkeypatch.setattr(division, "LEAST_BYTES", 0)
     quick, general = harness(config(*plugins)), harness(config(*plugins))
 
     def outcome(gateway, body):
@@ -159,7 +160,7 @@ def both_ways(harness, monkeypatch, plugins, path, vocabulary):
         body = bodies.send(goes_on)
         found = outcome(quick, body)
         with monkeypatch.context() as patch:
-            patch.setattr(turns, "MOST_BYTES", 0)
+            patch.setattr(division, "MOST_BYTES", 0)
             patch.setattr(Tries, "suspects", all_of)
             patch.setattr(PhraseSieve, "suspects", all_of)
             assert found == outcome(general, body), body
@@ -195,7 +196,7 @@ def test_values_are_masked_counted_and_restored_alike(harness, monkeypatch, path
 
 @pytest.mark.parametrize("path", [*APIS_WITH_TOOLS, "/v1/messages/count_tokens", "/v1/responses/compact"])
 def test_the_turns_hold_all_texts_in_their_order(monkeypatch, path):
-    monkeypatch.setattr(turns, "LEAST_BYTES", 0)
+    monkeypatch.setattr(division, "LEAST_BYTES", 0)
     shape = next(api for api in APIS_WITH_TOOLS if path.startswith(api))
     extras = {name: {"format": {"a": name}, "variables": {"v": name}, "x": "two words"} for name in ("text", "prompt")}
     extras |= {"output_config": extras["text"], "generationConfig": {"stopSequences": ["stop"]}, "documents": ["doc"]}
@@ -236,11 +237,11 @@ def test_a_turn_is_read_once_for_all_guards_and_again_for_each_client(harness, m
         read.clear()
         body = chat(FILLER, *texts) | {"tools": [{"type": "function", "function": {"name": "f"}}]}
         assert gateway.send(body, headers={"x-api-key": key}).upstream
-        return [position if name == "messages" else name for name, position in read if name]
+        return [place if place == "tools" else place.turns[0]["content"][:3] for place in read if place]
 
-    assert places_read("a", "one") == [0, 1, "tools"]
-    assert places_read("a", "one", "two") == [2]
-    assert places_read("b", "one", "two") == [0, 1, 2, "tools"]
+    assert places_read("a", "one") == ["Not", "one", "tools"]
+    assert places_read("a", "one", "two") == ["two"]
+    assert places_read("b", "one", "two") == ["Not", "one", "two", "tools"]
 
 
 class Copier:

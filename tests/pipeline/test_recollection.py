@@ -1,8 +1,5 @@
-"""What is remembered between requests is bounded, counted, and nobody else's."""
+"""What is remembered between requests is bounded and counted."""
 
-from payload_plugins.common.history import digests_of
-from payload_processor import CycleState, Headers, InferenceRequest, dump_json
-from payload_processor.dialects import dialect_for
 from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.chain.runtime import Runtime
 
@@ -39,27 +36,10 @@ async def test_bulky_values_push_no_small_one_out_and_are_forgotten_too():
     assert (budget.overhead, memory.bulky.get(299)) == (0, None)
 
 
-def state_of(client, *texts):
-    body = dump_json({"messages": [{"role": "user", "content": text} for text in texts]})
-    state = CycleState(InferenceRequest(Headers(), dialect_for("POST", "/v1/chat/completions"), body))
-    state.client = client
-    return state
-
-
-def test_a_digest_is_one_clients_and_follows_every_edit():
-    state = state_of("blue", "a", "b")
-    first, second = digests_of(state, "messages")
-    assert digests_of(state_of("blue", "b", "a"), "messages") == [second, first]
-    assert {first, second}.isdisjoint(digests_of(state_of("red", "a", "b"), "messages"))
-    held = state.request.body["messages"][1]
-    digests_of(state, "messages")
-    held["content"] = "a"
-    assert digests_of(state, "messages") == [first, first]
-
-
-def test_digests_are_of_the_request_itself_after_a_hook_was_given_a_copy():
-    state, copied = state_of("blue", "a"), state_of("blue", "a")
-    before = digests_of(copied, "messages")
-    state.update(copied)
-    state.request.body["messages"][0]["content"] = "b"
-    assert digests_of(state, "messages") != before
+def test_a_value_that_is_replaced_counts_once():
+    budget = Runtime().memory
+    memory = Recollection(budget)
+    for number in range(20):
+        memory.put(b"key", number, MIB)
+    assert memory.get(b"key") == 19
+    assert MIB < budget.overhead < 2 * MIB

@@ -8,9 +8,10 @@ import pytest
 
 from payload_plugins.translate.backend import backend
 from payload_plugins.translate.backend.backend import Backend
-from payload_plugins.translate.recall import conversation, memory
+from payload_plugins.translate.recall import memory
 from payload_plugins.translate.recall.conversation import Conversation
 from payload_processor import Reject
+from payload_processor.pipeline.history import division
 from payload_processor.testing import BackendReply, Harness
 from tests.translate import fleet
 from tests.translate.backends import backend_config, translate
@@ -26,6 +27,11 @@ OTHERS = {
     "tight": backend_config("openai", model="m", modelRules=[TIGHT]),
 }
 NAMES = [*fleet.FLEET, *OTHERS]
+
+
+@pytest.fixture(autouse=True)
+def however_small(monkeypatch):
+    monkeypatch.setattr(division, "LEAST_BYTES", 0)
 
 
 def config():
@@ -61,9 +67,8 @@ def compare(api, conversations, monkeypatch):
 
     monkeypatch.setattr(Backend, "encode", both_ways)
     monkeypatch.setattr(Conversation, "_with_gaps", counted)
-    for module in (memory, conversation):
-        monkeypatch.setattr(module, "LEAST_ITEMS", 3)
-    monkeypatch.setattr(conversation, "_MOST_ITEMS", 12)
+    monkeypatch.setattr(memory, "LEAST_TURNS", 3)
+    monkeypatch.setattr(division, "RUN_TURNS", 3)
     with Harness(config()) as gateway:
         for number, (name, bodies) in enumerate(conversations):
             for turn, body in enumerate(bodies):
@@ -154,7 +159,7 @@ def test_only_the_same_client_is_spared_its_earlier_turns(sizes):
 
         assert read_for("ann", agent(99)) + read_for("ann", agent(100)) == [199, 201]
         assert len(read_for("ann", agent(101))) > 1
-        assert max(read_for("ann", agent(102))) < 15
+        assert max(read_for("ann", agent(102))) < 25
         assert read_for("bob", agent(102)) == [205]
         assert all(max(read_for("ann", agent(rounds))) < 40 for rounds in range(103, 130))
         edited = agent(130)

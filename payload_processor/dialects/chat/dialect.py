@@ -22,6 +22,7 @@ from payload_processor.dialects.chat.writer import ChunkWriter, text_reply
 from payload_processor.dialects.common.base import SERVERS_OUTPUT_LIMITS, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text, prepend_text, text_of
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
+from payload_processor.dialects.common.rounds import Speaker, says_something
 from payload_processor.dialects.common.texts import definitions, objects, texts_in, token_id_problem
 
 # vLLM renders the last three into the prompt.
@@ -130,6 +131,12 @@ class Chat(Completions):
     turns_field = "messages"
 
     last_user_text = WireDialect.last_user_text
+
+    def speaker(self, turn: dict[str, Any]) -> Speaker:
+        role = turn.get("role")
+        if role == "assistant":
+            return "assistant" if turn.get("tool_calls") or says_something(turn.get("content")) else None
+        return "user" if role == "tool" or (role == "user" and says_something(turn.get("content"))) else None
 
     def keep_tools(self, body: dict[str, Any], keeps: KeepsTool) -> None:
         keep_tools(body, keeps)

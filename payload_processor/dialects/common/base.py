@@ -17,10 +17,12 @@ from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.conversation import last_user_message, prepend_text, text_of
 from payload_processor.dialects.common.keys import check_key_case, check_key_case_below
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
+from payload_processor.dialects.common.rounds import Speaker
 from payload_processor.dialects.common.texts import objects, texts_in
 
 # What llama.cpp, Ollama and Hugging Face call the output limit. Some servers read these ahead of the API's own field.
 SERVERS_OUTPUT_LIMITS = ("n_predict", "num_predict", "max_new_tokens", "max_length", "parameters.max_new_tokens")
+_MAX_REASONING_ITEMS = 16
 _OPENAI_ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -109,10 +111,23 @@ class WireDialect(Dialect):
         """The `text_fields` of this body, in the order of their texts. Only for an API with a `turns_field`."""
         return [name for name in self.text_fields or () if name in body]
 
-    def turn_texts(self, turns: list[dict[str, Any]], position: int) -> list[Text]:
-        """What `request_texts` gives for one object of the `turns_field`."""
-        check_key_case_below([turns[position]], self._inner_fields, self._containers)
-        return texts_in(turns, position, "user")
+    def turn_texts(self, turns: list[dict[str, Any]]) -> list[Text]:
+        """What `request_texts` gives for some objects of the `turns_field`."""
+        check_key_case_below([turns], self._inner_fields, self._containers)
+        return texts_in([turns], 0, "user")
+
+    def speaker(self, turn: dict[str, Any]) -> Speaker:
+        """Of one object of the `turns_field`."""
+        return None
+
+    def begins_round(self, turns: list[Any], at: int) -> bool:
+        """Whether the model answers here, so that no turn before this place merges with one after it."""
+        if type(turns[at - 1]) is not dict or self.speaker(turns[at - 1]) != "user":
+            return False
+        for turn in turns[at : at + _MAX_REASONING_ITEMS]:
+            if (speaker := self.speaker(turn) if type(turn) is dict else None) != "reasoning":
+                return speaker == "assistant"
+        return False
 
     @abstractmethod
     def _request_texts(self, body: dict[str, Any]) -> list[Text]: ...

@@ -18,6 +18,7 @@ from payload_processor.dialects.common.base import Rewriter, StreamForm, WireDia
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.keys import check_key_case
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
+from payload_processor.dialects.common.rounds import Speaker, says_something
 from payload_processor.dialects.common.texts import objects
 from payload_processor.dialects.gemini import assembly, errors, paths, texts
 from payload_processor.dialects.gemini.array_stream import ArrayForm
@@ -111,8 +112,15 @@ class _Prompted(_GoogleApi):
     def prompt_fields(self, body: Json) -> list[str]:
         return [name for name in body if name in texts.TEXT_FIELDS]
 
-    def turn_texts(self, turns: list[Json], position: int) -> list[Text]:
-        return list(texts.content_texts({"content": turns[position]}, "content", "user"))
+    def turn_texts(self, turns: list[Json]) -> list[Text]:
+        return [text for turn in turns for text in texts.content_texts({"content": turn}, "content", "user")]
+
+    def speaker(self, turn: Json) -> Speaker:
+        role = turn.get("role")
+        said = [part for part in objects(turn.get("parts")) if not part.get("thought")]
+        if role not in ("user", "model") or not says_something(said, "functionCall", "functionResponse"):
+            return None
+        return "user" if role == "user" else "assistant"
 
     def _prompt(self, body: Json) -> Json:
         return body

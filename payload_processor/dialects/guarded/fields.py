@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from payload_processor.api.dialect import Text
-from payload_processor.api.message import peek
+from payload_processor.api.message import peek, skim
 from payload_processor.api.request import InferenceRequest
+from payload_processor.api.runs import Run
 from payload_processor.dialects.common.attachments import attachment_at
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.dialects.common.keys import names
@@ -22,14 +23,14 @@ _FREE = names("""
 _CONNECTION = ("url", "authorization_token")  # the provider reaches an MCP server with these
 
 
-def guarded_texts(request: InferenceRequest, place: tuple[str, int | None] | None = None) -> list[Text]:
+def guarded_texts(request: InferenceRequest, place: Run | str | None = None) -> list[Text]:
     """Whoever edits one must call `look_for_edits`.
 
-    With a `place`, only the share that stands there, which depends on nothing else in the body. It is one of the
-    dialect's `prompt_fields` or "" for all other fields, and a position among the turns or None.
+    With a `place`, only the share that stands there, which depends on nothing else in the body. It is a run of turns
+    that are objects, one of the dialect's `prompt_fields`, or "" for all other fields.
     """
     if place is not None:
-        return _texts_at(cast("WireDialect", request.dialect), peek(request), *place)
+        return _texts_at(cast("WireDialect", request.dialect), request, place)
     request.check_keys()
     dialect, body = request.dialect, peek(request)
     texts = dialect.request_texts(body)
@@ -38,15 +39,16 @@ def guarded_texts(request: InferenceRequest, place: tuple[str, int | None] | Non
     return (texts if dialect.generates else _without_media(texts)) + _texts_beside(dialect, body)
 
 
-def _texts_at(dialect: WireDialect, body: dict[str, Any], name: str, position: int | None) -> list[Text]:
-    if position is not None:
-        texts = dialect.turn_texts(body[name], position)
-    elif name:
-        texts = dialect.request_texts(alone := {name: body[name]})
+def _texts_at(dialect: WireDialect, request: InferenceRequest, place: Run | str) -> list[Text]:
+    if isinstance(place, Run):
+        texts = dialect.turn_texts(place.turns)
+    elif place:
+        body = peek(request) if place == dialect.turns_field else skim(request)
+        texts = dialect.request_texts(alone := {place: body[place]})
         for text in texts:
             text.holder = body if text.holder is alone else text.holder
     else:  # these have no text of the prompt, but their keys are checked
-        read = dialect.prompt_fields(body)
+        read = dialect.prompt_fields(body := skim(request))
         return dialect.request_texts({key: body[key] for key in body if key not in read}) + _texts_beside(dialect, body)
     return texts if dialect.generates else _without_media(texts)  # there a picture may stand in any field
 

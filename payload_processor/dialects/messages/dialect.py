@@ -15,6 +15,7 @@ from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.named_events import event_of, frame_of
+from payload_processor.dialects.common.rounds import Speaker, says_something
 from payload_processor.dialects.common.texts import definitions, prose_beside, texts_in
 from payload_processor.dialects.messages import assembly, request_fields
 from payload_processor.dialects.messages.leftovers import MessagesLeftovers
@@ -53,6 +54,11 @@ class _AnthropicApi(WireDialect):
     _client_tools = re.compile(r"custom|(?:bash|text_editor|computer|memory)_\d+")
     text_fields = ("system", "messages", "output_config", "tools", "output_format", "context_management")
     turns_field = "messages"
+
+    def speaker(self, turn: dict[str, Any]) -> Speaker:
+        role: Speaker = turn.get("role")
+        is_turn = role in ("user", "assistant") and says_something(turn.get("content"), "id", "tool_use_id")
+        return role if is_turn else None
 
     def keep_tools(self, body: dict[str, Any], keeps: KeepsTool) -> None:
         keep_tools(body, keeps)

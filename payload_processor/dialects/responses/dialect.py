@@ -16,6 +16,7 @@ from payload_processor.dialects.common.conversation import append_text
 from payload_processor.dialects.common.edits import PassThrough
 from payload_processor.dialects.common.leftovers import Copies, LeftoverFinder
 from payload_processor.dialects.common.named_events import event_of, frame_of
+from payload_processor.dialects.common.rounds import Speaker, says_something
 from payload_processor.dialects.common.texts import definitions, objects, prose_beside, texts_in
 from payload_processor.dialects.other import Other
 from payload_processor.dialects.responses import assembly, request_fields, slots
@@ -64,6 +65,16 @@ class _ResponsesApi(WireDialect):
 
     def _tools(self, body: dict[str, Any]) -> list[dict[str, Any]]:
         return [tool for holder in (body, *objects(body.get("input"))) for tool in objects(holder.get("tools"))]
+
+    def speaker(self, turn: dict[str, Any]) -> Speaker:
+        kind, role = turn.get("type") or "message", turn.get("role")
+        if kind == "message":
+            return role if role in ("user", "assistant") and says_something(turn.get("content")) else None
+        if kind in ("function_call", "custom_tool_call"):
+            return "assistant"
+        if kind in ("function_call_output", "custom_tool_call_output"):
+            return "user"
+        return "reasoning" if kind == "reasoning" else None
 
     def keep_tools(self, body: dict[str, Any], keeps: KeepsTool) -> None:
         keep_tools(body, keeps)

@@ -32,8 +32,12 @@ class UnreadCall(Opaque):
     tools: tuple[str, ...] = ()
 
 
+def may_offer_tools(turn: dict[str, Any]) -> bool:
+    return turn.get("type") in _OFFERING_ITEMS
+
+
 def keep_tools(body: dict[str, Any], keeps: KeepsTool) -> None:
-    holders = [body, *(item for item in objects(body.get("input")) if item.get("type") in _OFFERING_ITEMS)]
+    holders = [body, *(item for item in objects(body.get("input")) if may_offer_tools(item))]
     if not sum(_remove(holder, keeps) for holder in holders):
         return
     choice, has_tools = body.get("tool_choice"), any(holder.get("tools") for holder in holders)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from payload_processor.api.errors import Reject
 from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.api.message import peek
+from payload_processor.api.message import skim
 from payload_processor.api.request import InferenceRequest
 from payload_processor.dialects.common.texts import objects
 from payload_processor.dialects.responses.slots import CLIENT_CALLS
@@ -43,7 +43,7 @@ def answer_removed_calls(request: InferenceRequest) -> None:
         request.headers[":path"] = _IN_PATH.sub(r"\1", request.headers[":path"], 1)
     elif request.dialect.endpoint in _CONTINUING:
         try:
-            id, mark, carried = str(peek(request).get("previous_response_id")).partition(_MARK)
+            id, mark, carried = str(skim(request).get("previous_response_id")).partition(_MARK)
         except Reject:  # it is for the plugins to say whether such a body may pass
             return
         if mark and (calls := _calls_in(carried)):

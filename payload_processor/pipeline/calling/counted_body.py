@@ -15,6 +15,7 @@ from payload_processor.api.limits import Limits
 from payload_processor.api.request import PARTIAL, RequestBody, is_setting
 from payload_processor.pipeline.capacity.footprint import Footprint, close_footprint, quick_footprint
 from payload_processor.pipeline.capacity.memory import MemoryAccount
+from payload_processor.pipeline.history.folding import Folding
 
 # Parsed, such a body takes about as much as the rest of what an open request holds.
 UNCOUNTED_BYTES = 4096
@@ -37,7 +38,16 @@ def _without_collecting(parse: Callable[[bytes], _T], raw: bytes) -> _T:
 class CountedBody(RequestBody):
     """It has a `summary` while the request has left and its body is not parsed."""
 
-    __slots__ = ("_account", "_footprint", "_has_left", "_lasting_bytes", "_unchecked", "_was_checked", "summary")
+    __slots__ = (
+        "_account",
+        "_footprint",
+        "_has_left",
+        "_lasting_bytes",
+        "_unchecked",
+        "_was_checked",
+        "folding",
+        "summary",
+    )
 
     def __init__(self, headers: Headers, dialect: Dialect, limits: Limits, account: MemoryAccount) -> None:
         super().__init__(headers, dialect, b"", limits, account.hold)
@@ -45,7 +55,8 @@ class CountedBody(RequestBody):
         self._footprint: Footprint | None = None
         self._has_left = self._was_checked = False
         self._lasting_bytes = 0  # the overhead that stays after letting go
-        self._unchecked: Any = None  # between the two halves of `parse_ahead`
+        self._unchecked: tuple[bytes, Any] | None = None  # between the two halves of `parse_ahead`
+        self.folding: Folding | None = None  # for the first parse of the bytes that came
         self.summary = None
 
     async def parse_ahead(self) -> None:
@@ -56,7 +67,8 @@ class CountedBody(RequestBody):
             with suppress(Reject):  # a hook that reads the body gets this again
                 await asyncio.sleep(0)
                 self._count(self._raw)
-                self._unchecked = _without_collecting(load_unchecked, self._raw)
+                raw = self.folding.without_known_runs(self._raw) if self.folding else self._raw
+                self._unchecked = raw, _without_collecting(load_unchecked, raw)
                 await asyncio.sleep(0)
                 self.fields()
         finally:
@@ -94,8 +106,13 @@ class CountedBody(RequestBody):
 
     def detach(self, headers: Headers) -> None:
         super().detach(headers)
+        self.folding = None  # its memory is not for threads
         self._account = MemoryAccount(self._account.budget)
         self._account.close()
+
+    def read_as(self, dialect: Dialect) -> None:
+        super().read_as(dialect)
+        self.folding = None
 
     def accept(self, draft: Body) -> None:
         super().accept(draft)
@@ -138,9 +155,26 @@ class CountedBody(RequestBody):
         if self._was_checked:
             fields = load_json(raw)
             return fields, for_keeping(dump_json(fields)), dump_json
+        folding, self.folding = self.folding, None
         if self._unchecked is None:
             self._count(raw)
-        return super()._parse_json(raw, self._unchecked)
+        left, unchecked = self._unchecked or (folding.without_known_runs(raw) if folding else raw, None)
+        if folding is None:
+            return super()._parse_json(raw, unchecked)
+        parsed = (
+            super()._parse_json(raw, unchecked) if left is raw else self._parse_folded(raw, left, unchecked, folding)
+        )
+        if not self.has_lone_surrogates:
+            folding.study(raw, parsed[0], self._limits.max_json_depth)
+        return parsed
+
+    def _parse_folded(self, raw: bytes, left: bytes, unchecked: Any, folding: Folding) -> Parsed:
+        with suppress(Reject):  # its message would name the wrong place
+            fields, dumped, encode = super()._parse_json(left, unchecked)
+            if field := folding.put_runs_in(fields):
+                self.folded_field = field
+                return fields, raw if dumped is left and folding.is_compact else dump_json(fields), encode
+        return super()._parse_json(raw)
 
     def _parse_form(self, raw: bytes) -> Parsed:
         """A form swells far less than JSON can, so it is counted afterwards: a copy of its parts, and its fields."""

@@ -45,7 +45,9 @@ class Recollection:
 
     def put(self, key: Hashable, value: Any, size: int = 0) -> None:
         """`size` is the bytes that `value` keeps alive. Nobody may edit a value once it is here."""
-        if size < self._half // 4 and key not in self._young:
+        if size < self._half // 4:
+            if earlier := self._young.pop(key, None):
+                self._young_bytes -= earlier[1]
             self._add(key, (value, size + _ENTRY_BYTES))
 
     async def forget(self) -> None:

@@ -10,6 +10,7 @@ from types import MappingProxyType
 from payload_processor.api.translation import Upstream
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.dialects.endpoints import OTHER, dialect_for, plain_path
+from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.chain.chain import Chain, steps_of
 from payload_processor.pipeline.chain.plugin import ARRIVAL, ENCODE, Plugin, Step
 from payload_processor.pipeline.chain.trace import Tracer
@@ -56,6 +57,7 @@ class Pipeline:
             path: dialect for plugin in plugins for path, dialect in getattr(plugin.instance, "dialects", {}).items()
         }
         self.called_backends: set[str] = set()  # by side calls, as far as plugins have said so
+        self.recollection: Recollection | None = None  # if a plugin remembers conversations
         self.recalls = any(chain.recalls for chain in chains.values())
         self.on_close: list[Callable[[], Awaitable[None]]] = []  # after the plugins have closed
         self._started: list[Plugin] = []

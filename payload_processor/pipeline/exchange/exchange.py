@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from payload_processor.api.attempts import FallbackRoute, Route
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.message import peek
+from payload_processor.api.message import skim
 from payload_processor.api.recall import Lookup, RecordedReply
 from payload_processor.api.state import Outcome, Profile
 from payload_processor.api.translation import BACKEND_HEADER, Translation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.responses.removed_calls import answer_removed_calls
+from payload_processor.pipeline.calling.counted_body import UNCOUNTED_BYTES
 from payload_processor.pipeline.calling.hook_caller import HookCaller, Pending
 from payload_processor.pipeline.calling.misuse import pick_problem, result_problem
 from payload_processor.pipeline.calling.served import ServedRequest, ServedState, TrackedHeaders
@@ -26,6 +27,7 @@ from payload_processor.pipeline.chain.trace import begin_trace
 from payload_processor.pipeline.exchange.access_notes import note_end, note_progress
 from payload_processor.pipeline.exchange.finishing import notify, remember
 from payload_processor.pipeline.exchange.recording import Recording
+from payload_processor.pipeline.history.folding import Folding
 
 log = logging.getLogger(__name__)
 OutcomeKind = Literal["completed", "rejected", "failed", "aborted"]
@@ -114,7 +116,9 @@ class Exchange:
     async def _run_request(self, raw: bytes) -> tuple[TrackedHeaders, bytes | None]:
         state, pipeline, request = self.state, self.pipeline, self.request
         request.content.receive(raw)
-        is_large = len(raw) > LARGE_BODY_BYTES
+        is_large, folding = len(raw) > LARGE_BODY_BYTES, None
+        if len(raw) > UNCOUNTED_BYTES and pipeline.recollection and self.dialect.turns_field:
+            folding = request.content.folding = Folding(pipeline.recollection, self.dialect, state)
         if pipeline.upstreams:  # also in a profile that does not translate, a client must not pick a backend
             del request.headers[BACKEND_HEADER]
             if is_large:  # translating is sure to read it
@@ -138,8 +142,9 @@ class Exchange:
         self._follow_path()
         self.reads_usage = chain.needs_body and state.asked_for_usage
         is_counted_stream = self.reads_usage and self.dialect.generates and request.stream
-        if is_counted_stream and not self.dialect.wants_usage(peek(request)):
-            self.hide_usage = self.dialect.ask_for_usage(request.body)
+        if is_counted_stream and not self.dialect.wants_usage(skim(request)):
+            self.hide_usage = self.dialect.ask_for_usage(skim(request))
+            request.content.look_for_edits()
         if chain.recalls:
             await self._recall(chain)
         for step in chain.encoders:
@@ -156,6 +161,8 @@ class Exchange:
         was_copied = self.translation is not None and self.translation.body is not None
         headers, body = self._outgoing(chain)
         self.chain = chain
+        if folding:
+            folding.save(state)
         if raw:
             self.runtime.metrics.successes.inc()
         self._model = request.parsed_model

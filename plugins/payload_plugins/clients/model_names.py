@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from payload_processor import InferenceRequest
-from payload_processor.internal import peek, plain_path
+from payload_processor.internal import plain_path, skim
 
 # Azure, Bedrock, Gemini's actions, and a model's own entry.
 _IN_PATH = re.compile(
@@ -35,7 +35,7 @@ def main_names(request: InferenceRequest) -> list[Any]:
     """Those that say which model answers. One that is not a string is there too."""
     if name := request.dialect.model_in(request.path):
         return [name]
-    names = [value for field, value in peek(request).items() if value and field.casefold() == "model"]
+    names = [value for field, value in skim(request).items() if value and field.casefold() == "model"]
     if request.path != request.dialect.path and (found := _IN_PATH.search(plain_path(request.path))):
         names.append(found[found.lastindex or 0])
     return names
@@ -44,7 +44,7 @@ def main_names(request: InferenceRequest) -> list[Any]:
 def further_names(request: InferenceRequest) -> Iterator[Any]:
     """Those of fallbacks, of tools such as Anthropic's advisor, and in headers and the query, which routers read."""
     is_in_path = bool(request.dialect.model_in(request.path))
-    for field, value in peek(request).items():
+    for field, value in skim(request, _adds_tools).items():
         if field.casefold() in _CONVERSATIONS:
             for tools in _tools_added_in(value):
                 yield from _names_under("tools", tools)
@@ -87,6 +87,10 @@ def _names_under(field: str, value: Any) -> Iterator[str]:
 def _are_settings(parameters: Any) -> bool:
     """A function's `parameters` are a schema, but a hosted tool's, or those of a request to TGI, are settings."""
     return isinstance(parameters, dict) and not {"type", "properties", "$schema", "$ref"} & parameters.keys()
+
+
+def _adds_tools(turn: Any) -> bool:
+    return any(True for _ in _tools_added_in([turn]))
 
 
 def _tools_added_in(conversation: Any) -> Iterator[Any]:

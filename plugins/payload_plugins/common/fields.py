@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from payload_processor import InferenceRequest, dump_json
-from payload_processor.internal import peek
+from payload_processor.internal import peek, skim
 
 MISSING: Any = object()
 _INDEX = re.compile(r"\[(-?\d+)\]")
@@ -34,7 +34,7 @@ class FieldPath:
 
     def within(self, request: InferenceRequest) -> "FieldPath":
         """The same field where this request's API has it."""
-        place = request.dialect.place_of(peek(request), self.path)
+        place = request.dialect.place_of(skim(request), self.path)
         return self if place == self.path else FieldPath(place, empty_keys=True)
 
     def in_request(self, request: InferenceRequest) -> Any:

@@ -52,7 +52,6 @@ from payload_processor.internal import (
     Signatures,
     guarded_texts,
     keep_text,
-    peek,
     recollection_of,
 )
 
@@ -241,7 +240,7 @@ class RedactPii(Guard, PartFollower):
         masking = RequestMasking(self._rules, self._key_bytes(), state.request, self._acting("request"))
         rest, originals = paced(masking.run(turns, names)), masking.originals
         may_be_stored = self._restores and "previous_response_id" in state.request.dialect.known_fields
-        if rest is not None or (may_be_stored and (originals or continues_history(peek(state.request)))):
+        if rest is not None or (may_be_stored and (originals or continues_history(state.request))):
             return self._prepare_later(state, rest, originals, may_be_stored=may_be_stored)
         self._prepare_restoring(state, originals)
         return None
@@ -252,7 +251,7 @@ class RedactPii(Guard, PartFollower):
         if rest is not None:
             await rest
         request, asker = state.request, ascii((asker_of(state), state.user))
-        continues = may_be_stored and continues_history(peek(request))
+        continues = may_be_stored and continues_history(request)
         if continues and (catching_up := self._earlier.catch_up(asker)) is not None:
             await catching_up
         if may_be_stored and originals and leaves_history(request):

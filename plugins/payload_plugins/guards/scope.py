@@ -10,7 +10,7 @@ from payload_plugins.common.globs import Globs
 from payload_plugins.common.mcp_servers import server_names
 from payload_plugins.guards.actions import Action, Direction, Findings
 from payload_processor import CycleState, InferenceRequest, InferenceResponse, Parameters, PluginContext, Text
-from payload_processor.internal import Follow, peek, suggest_or_list
+from payload_processor.internal import Follow, skim, suggest_or_list
 
 Directions = Annotated[list[Direction], Field(min_length=1)]
 Unreadable: TypeAlias = Literal["refuse", "pass"]
@@ -111,4 +111,4 @@ def _reply_problem(request: InferenceRequest) -> str | None:
         return "it upgrades the connection"
     if not request.dialect.is_known:
         return request.dialect.unreadable_reply({}) or request.unreadable
-    return request.dialect.unreadable_reply(peek(request))
+    return request.dialect.unreadable_reply(skim(request))

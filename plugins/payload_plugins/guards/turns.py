@@ -2,19 +2,26 @@
 
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Self
+from typing import Self, cast
 
-from payload_plugins.common.history import LEAST_BYTES, digests_of
-from payload_processor import CycleState, Text
-from payload_processor.internal import WireDialect, guarded_texts, notes_on, peek
+from payload_plugins.common.askers import asker_of
+from payload_processor import CycleState, InferenceRequest, Text, dump_json
+from payload_processor.internal import (
+    Run,
+    WireDialect,
+    guarded_texts,
+    history_of,
+    is_worth_recognising,
+    notes_on,
+    skim,
+)
 
-MOST_BYTES = 4 * 1024 * 1024  # a larger request is mostly pictures, and its digests would hold other requests up
-_Place = tuple[str, int | None] | None
+_Place = Run | str | None
 Reading = list[tuple[Text, str]]  # each text with its value
 
 
 class Turns:
-    """Serves one call of a hook. The instructions and the tools count as one turn each.
+    """Serves one call of a hook. A run of earlier turns counts as one turn, and so do the instructions and the tools.
 
     Whatever has the same key has the same texts, and was sent by the same client. A turn without one is always read.
     """
@@ -33,10 +40,10 @@ class Turns:
     @classmethod
     def of(cls, state: CycleState) -> Self:
         request = state.request
-        notes = notes_on(request)
+        notes, places = notes_on(request), _places_in(request)
         if Turns not in notes:
-            notes[Turns] = *_divided(state), {}
-        keys, places, read = notes[Turns]
+            notes[Turns] = _keys_of(state, places), {}
+        keys, read = notes[Turns]
         return cls(keys, lambda turn: guarded_texts(request, places[turn]), read)
 
     def read(self, turn: int) -> Reading:
@@ -46,21 +53,34 @@ class Turns:
         return reading
 
 
-def _divided(state: CycleState) -> tuple[list[bytes | None], list[_Place]]:
-    request = state.request
-    dialect = request.dialect
-    if not (isinstance(dialect, WireDialect) and dialect.turns_field and LEAST_BYTES <= len(request.raw) <= MOST_BYTES):
-        return [None], [None]
-    request.check_keys()
-    body = peek(request)
-    keys: list[bytes | None] = []
+def _places_in(request: InferenceRequest) -> list[_Place]:
+    if not is_worth_recognising(request):
+        return [None]
+    dialect, body = cast(WireDialect, request.dialect), skim(request)
     places: list[_Place] = []
     for name in dialect.prompt_fields(body):
-        value, digests = body[name], digests_of(state, name)
-        if name == dialect.turns_field and type(value) is list and set(map(type, value)) == {dict}:
-            keys += map(dialect.endpoint.encode().__add__, digests)
-            places += [(name, position) for position in range(len(value))]
-        elif digests:
-            keys.append(sha256(f"{dialect.endpoint} {name} {type(value)} ".encode() + b"".join(digests)).digest())
-            places.append((name, None))
-    return [*keys, None], [*places, ("", None)]
+        if name == dialect.turns_field and type(body[name]) is list and {dict, Run}.issuperset(map(type, body[name])):
+            runs, rest = history_of(request)
+            places += runs
+            places += [Run(None, [turn]) for turn in rest]
+        else:
+            places.append(name)
+    return [*places, ""]
+
+
+def _keys_of(state: CycleState, places: list[_Place]) -> list[bytes | None]:
+    if len(places) == 1 and places[0] is None:
+        return [None]
+    request = state.request
+    request.check_keys()
+    body, scope = (
+        skim(request),
+        sha256(ascii((asker_of(state), state.user, request.dialect.endpoint)).encode()).digest(),
+    )
+    keys: list[bytes | None] = []
+    for place in places:
+        if isinstance(place, Run):
+            keys.append(scope + place.saved.digest)
+        else:
+            keys.append(scope + place.encode() + sha256(dump_json(body[place])).digest() if place else None)
+    return keys

@@ -5,7 +5,7 @@ from typing import Any
 
 from payload_plugins.prices.price import Price
 from payload_processor import InferenceRequest, Reject
-from payload_processor.internal import peek
+from payload_processor.internal import skim
 
 Options = tuple[tuple[str, str], ...]
 
@@ -55,7 +55,7 @@ def unpriced_extra(request: InferenceRequest, price: Price) -> str | None:
         asked = request.asked_units()
         if price.rates.keys().isdisjoint({"input_tokens", "requests", *asked.units}):
             return f"{request.dialect.billed_by}, which the price of this model has no rate for"
-    tools = peek(request).get("tools")
+    tools = skim(request).get("tools")
     if type(tools) is not list or _API_OF_VENDOR.get(price.vendor) != request.dialect.vendor:
         return None
     return next(filter(None, (_unpriced_tool(tool, price) for tool in tools if type(tool) is dict)), None)

@@ -4,7 +4,7 @@ from typing import Any
 
 from payload_plugins.common.fields import FieldPath
 from payload_processor import InferenceRequest, Reject
-from payload_processor.internal import peek
+from payload_processor.internal import look_for_edits, skim
 
 _BEYOND_ANY_BUDGET = 10**15
 
@@ -39,22 +39,23 @@ def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
     fields = request.dialect.output_limit_fields
     if not fields:
         return 0
-    body = request.body  # taken for editing before its parts are
     highest, is_capped = 0, False  # backends disagree on which of several caps wins
     for holder, name, cap, is_own in _given_caps(request):
         if cap < 0:  # how local servers spell "no limit"
             holder[name] = default
+            look_for_edits(request)
         highest = max(highest, cap if cap > 0 else default)  # some of them take 0 that way too
         is_capped = is_capped or is_own
     if not is_capped:
         highest = highest or default
-        FieldPath(chat_field if chat_field in fields else fields[0]).within(request).set(body, highest)
+        FieldPath(chat_field if chat_field in fields else fields[0]).within(request).set(skim(request), highest)
+        look_for_edits(request)
     return highest * _choices(request)
 
 
 def _given_caps(request: InferenceRequest) -> list[tuple[dict[str, Any], str, int, bool]]:
     """Each with the object that holds it, its name there, and whether it is the API's own field."""
-    dialect, body, caps = request.dialect, peek(request), []
+    dialect, body, caps = request.dialect, skim(request), []
     for field in dialect.output_limit_fields + dialect.output_limit_overrides:
         holder, name = _inner(body, place) if "." in (place := dialect.place_of(body, field)) else (body, place)
         if name in holder and (cap := _whole_number(holder, name)) is not None:
@@ -70,7 +71,7 @@ def _inner(body: dict[str, Any], place: str) -> tuple[dict[str, Any], str]:
 
 
 def _choices(request: InferenceRequest) -> int:
-    body = peek(request)
+    body = skim(request)
     batch_field = request.dialect.batch_field
     holder, name = _inner(body, request.dialect.place_of(body, "n"))
     if not (batch_field or name in holder or "best_of" in body or "n_cmpl" in body):

@@ -26,7 +26,7 @@ from payload_processor import (
     Started,
     TextDelta,
 )
-from payload_processor.internal import Follow, PartFollower, PartKey, keep_text, look_for_edits, peek
+from payload_processor.internal import Follow, PartFollower, PartKey, keep_text, look_for_edits, may_offer_tools, skim
 
 _TOOL_FIELDS = ("tools", "toolconfig", "functions")
 
@@ -139,11 +139,11 @@ class ToolPolicy(PartFollower):
         with suppress(Reject) if self.observes_only else nullcontext():  # a trial refuses nothing
             request.check_keys()
             try:
-                request.dialect.keep_tools(peek(request), keeps)
+                request.dialect.keep_tools(skim(request, may_offer_tools), keeps)
             finally:
                 look_for_edits(request)
         if needs_reply:
-            self._refuse_unreadable(state, request.dialect.unreadable_reply(peek(request)))
+            self._refuse_unreadable(state, request.dialect.unreadable_reply(skim(request)))
         return calls.turn.answer_earlier() if calls.turn else None
 
     def _refuse_unreadable(self, state: CycleState, problem: str | None) -> None:

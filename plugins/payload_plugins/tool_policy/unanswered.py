@@ -6,7 +6,7 @@ from typing import Any
 
 from payload_plugins.common.expiring_table import ExpiringTable
 from payload_processor import CycleState, PluginContext, dump_json, load_json
-from payload_processor.internal import RemovedCall, add_outputs, peek
+from payload_processor.internal import RemovedCall, add_outputs, peek, skim
 
 FILE = "denied-calls-1.sqlite"
 
@@ -37,7 +37,7 @@ class StoredTurn:
 
     def __init__(self, state: CycleState, unanswered: Unanswered) -> None:
         self._state, self._unanswered = state, unanswered
-        body = peek(state.request)
+        body = skim(state.request)
         given = body.get("conversation")
         self._under = str((given.get("id") if isinstance(given, dict) else given) or "")
         self._is_stored_stream = not self._under and state.request.stream and body.get("store") is not False

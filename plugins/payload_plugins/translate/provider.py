@@ -104,6 +104,10 @@ class Provider(Registered):
         """Override it for a backend that speaks an API only for some models or requests."""
         return api in self.native
 
+    def reads_turns(self, api: Api) -> bool:
+        """Whether `passes_through` or `pass_through` looks into the conversation. If not, it may be left unparsed."""
+        return not self.name_in_table
+
     def pass_through(self, api: Api, path: str, body: Json, headers: Headers) -> Call:
         """`path` is the API's usual one, such as /v1/messages, and `headers` are the client's, to read.
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from payload_plugins.common.stored.seals import ASSET_MARK, Opened, Seals, owner_mark
 from payload_processor import InferenceRequest, Reject
-from payload_processor.internal import peek, plain_path
+from payload_processor.internal import plain_path, skim
 
 _ROUTE = re.compile(
     r"(?:.*?/(?:v\d[a-z\d]*|openai))(?:/projects/[^/]+/locations/[^/]+)?"
@@ -51,7 +51,7 @@ def assets_in(request: InferenceRequest, seals: Seals, client: str | None) -> "A
 def _may_make_container(request: InferenceRequest) -> bool:
     if request.dialect.endpoint not in ("openai-responses", "anthropic-messages"):
         return False
-    body = peek(request)
+    body = skim(request)
     tools = tools if isinstance(tools := body.get("tools"), list) else ()
     kinds = (tool.get("type") for tool in tools if isinstance(tool, dict))
     return "container" in body or any(kind and str(kind).startswith(_TOOLS_WITH_CONTAINERS) for kind in kinds)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from payload_plugins.common.stored.assets import Assets, assets_in
 from payload_plugins.common.stored.seals import MARK, Opened, Seals, owner_mark
 from payload_processor import InferenceRequest, Reject
-from payload_processor.internal import is_gateway_item_id, peek, plain_path
+from payload_processor.internal import is_gateway_item_id, plain_path, skim
 
 Json = dict[str, Any]
 _PATH = re.compile(
@@ -55,7 +55,7 @@ def _storing_path(request: InferenceRequest) -> re.Match[str] | None:
     endpoint = request.dialect.endpoint
     if endpoint not in ("other", "openai-responses", "openai-input-tokens", "openai-compact", "openai-chat"):
         return None
-    if endpoint == "openai-chat" and request.path == request.dialect.path and not peek(request).get("store"):
+    if endpoint == "openai-chat" and request.path == request.dialect.path and not skim(request).get("store"):
         return None
     return _PATH.fullmatch(plain_path(request.path))
 
@@ -79,7 +79,7 @@ class References:
         self._request = request
         self._path = path
         self._in_path = {"id": path[2] if path else None}
-        self._body = body = peek(request) if path else {}
+        self._body = body = skim(request, _has_id) if path else {}
         self._found = [*self._fields(), *self._items()]
         stores = body.get("store") if request.dialect.endpoint == "openai-chat" else body.get("store") is not False
         self._stores = bool(path and (stores or body.get("background")))
@@ -197,6 +197,10 @@ class References:
         start, id, rest = path[1], self._in_path["id"] or "", path[3] or ""
         rest = quote(rest, safe="/:") + "".join(headers[":path"].partition("?")[1:])
         headers[":path"] = f"{quote(start)}/{quote(id, safe=':', errors='replace')}{_SEALED_IN_TEXT.sub(opened, rest)}"
+
+
+def _has_id(item: Json) -> bool:
+    return not _NAMING.isdisjoint(item)
 
 
 def _is_only_a_reference(item: Json) -> bool:

@@ -8,26 +8,29 @@ from payload_plugins.common.expiring_table import ExpiringTable
 from payload_plugins.common.siv import Siv
 from payload_plugins.guards.pii.placeholders import DIGEST_CHARS
 from payload_processor import InferenceRequest, PluginContext, Reject
-from payload_processor.internal import peek
+from payload_processor.internal import skim
 
 FILE = "masked-values-1.sqlite"
 
 
 def leaves_history(request: InferenceRequest) -> bool:
     """Whether a later request may refer to this one, and not repeat it."""
-    body = peek(request)
+    body = skim(request)
     return request.dialect.operation == "compaction" or (
         request.dialect.generates and (body.get("store") is not False or bool(body.get("conversation")))
     )
 
 
-def continues_history(body: dict[str, Any]) -> bool:
+def continues_history(request: InferenceRequest) -> bool:
+    body = skim(request, _stands_for_history)
     if body.get("previous_response_id") or body.get("conversation"):
         return True
     items = body.get("input")
-    return isinstance(items, list) and any(
-        isinstance(item, dict) and item.get("type") in ("compaction", "item_reference") for item in items
-    )
+    return isinstance(items, list) and any(map(_stands_for_history, items))
+
+
+def _stands_for_history(item: Any) -> bool:
+    return isinstance(item, dict) and item.get("type") in ("compaction", "item_reference")
 
 
 class EarlierValues:

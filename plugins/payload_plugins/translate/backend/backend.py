@@ -32,7 +32,7 @@ from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.recall.memory import Memory
 from payload_plugins.translate.replies.translation import BackendTranslation
 from payload_processor import CycleState, Headers, InferenceRequest, PluginContext, Reject, dump_json
-from payload_processor.internal import parameter_name, peek, plain_path, split_keys
+from payload_processor.internal import folded_field, parameter_name, peek, plain_path, skim, split_keys
 
 _VERSION_AT_END = re.compile(r"/v\d[a-z\d]*$")
 _MAX_NAMED_FIELDS = 50
@@ -106,7 +106,12 @@ class Backend:
 
         With `state`, turns that the same client has sent before are not translated again.
         """
-        body, provider, config = peek(request).copy(), self.provider, self.config
+        provider, config = self.provider, self.config
+        body = skim(request).copy()
+        if (field := folded_field(request)) and (
+            request.has_lone_surrogates or provider.reads_turns(api) or field in self._settings.outer_fields
+        ):
+            peek(request)  # unfolds the list that `body` shares
         asked = request.model
         model = model or self.name_for(asked) or asked
         dialect = request.dialect
@@ -123,8 +128,9 @@ class Backend:
             write = partial(fit_passed, api, model, provider, signers)
         else:
             write = partial(self._translated, api, model, request, signers)
-        target = model, *signers
-        draft = write(body) if state is None else self._memory.draft(state, api, body, write, target, is_passed)
+        if state is None or not (draft := self._memory.draft(state, api, body, write, (model, *signers), is_passed)):
+            peek(request)
+            draft = write(body)
         if is_passed:
             path = quote(plain_path(request.path)) if api is Api.OTHER else dialect.path
             path = dialect.with_model(path, model) if dialect.model_in(path) else path
@@ -216,7 +222,7 @@ class Backend:
 
     def _passed_bytes(self, request: InferenceRequest, body: Json) -> bytes | None:
         """The bytes of a body in the client's own format, or None if those of the request will do."""
-        given = peek(request)
+        given = skim(request)
         if body.keys() == given.keys() and all(map(is_, map(given.get, body), body.values())):
             return request.raw if "content-encoding" in request.headers else None
         if request.content_type != "multipart/form-data":

@@ -61,6 +61,7 @@ class ConfiguredSettings:
 
     def __init__(self, defaults: Json, overrides: Json) -> None:
         self._configured, self._configured_overrides = {**defaults, **overrides}, overrides
+        self.outer_fields = {FieldPath(name).steps[0] for name in self._configured}
         self._defaults = {api: _settings(api, defaults, overrides=False) for api in FORMATS}
         overrides = dict(_implied(overrides)) | overrides
         self._overrides = {api: _settings(api, overrides, overrides=True) for api in FORMATS}

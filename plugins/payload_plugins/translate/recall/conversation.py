@@ -1,52 +1,36 @@
 """One request's conversation, as far as it is known from the same client's earlier requests."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
-from itertools import takewhile
 from typing import Any, NamedTuple
-
-import orjson
 
 from payload_plugins.translate.draft import Draft, Write
 from payload_plugins.translate.formats.rounds import Rounds
 from payload_plugins.translate.neutral import ChatRequest, Json
 from payload_plugins.translate.recall.drafts import Gapped, call_ids, effects, manner, stands_apart
-from payload_processor import Reject, dump_json, load_json
-from payload_processor.internal import Recollection
+from payload_processor import Reject, dump_json
+from payload_processor.internal import History, Recollection, Run, SavedRun, WireDialect, compact_turns
 
-LEAST_ITEMS = 16  # fewer are written more quickly than they are tried
-_MOST_ITEMS = 96  # in one stretch, which an edit makes us forget
-_MOST_KEPT_ITEMS = 128  # that are not inert, and go through every trial
-_MOST_TRIALS = 16  # in one request
-_MOST_VERSIONS = 4  # of one stretch. A client that keeps editing it is not worth more trials.
-_OPEN_ROUNDS = 2  # at the end, where clients and we put markers for caching
+_MOST_KEPT_TURNS = 128  # that are not inert, and go through every trial
+_MOST_TRIALS = 24  # in one request
 _BYTES_OF_ID = 150
-_BYTES_OF_STRETCH = 1000
+_BYTES_OF_RUN = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class _Stretch:
-    """Whole rounds. One that is not inert has no `written`."""
-
-    count: int  # of the client's items
-    given: bytes  # each followed by a comma
-    next_key: bytes = b""  # empty if this conversation cannot have gaps
-    written: bytes | None = None  # empty if it is as given
-    ids: frozenset[str] = frozenset()
-    manner: tuple[Any, ...] = ()  # in which it was written
-    gap: bytes = b""  # as a gap is written in that manner
+class _Inert:
+    written: SavedRun | None  # None if it is as given
+    ids: frozenset[str]
+    manner: tuple[Any, ...]  # in which it was written
+    gap: bytes  # as a gap is written in that manner
 
 
-class Source(NamedTuple):
-    """A body that holds the conversation, and its `dump_json`, in which known stretches are recognised."""
-
-    fields: Json
-    dump: Callable[[], bytes]
+# What else a run may turn out to be: one that is translated every time, or one after which there can be no gaps.
+_ACTIVE, _DEAD_END = object(), object()
 
 
 class _Trial(NamedTuple):
-    written: list[Json]  # for the rounds that were tried
+    written: list[Json]  # for the run that was tried
     effects: tuple[Any, ...]
     manner: tuple[Any, ...]
     gap: bytes
@@ -57,117 +41,97 @@ class Conversation:
     """Serves one request on one backend. `scope` names who asks, and all that `write` depends on beside the body."""
 
     def __init__(
-        self, body: Json, source: Source, rounds: Rounds, write: Write, memory: Recollection, scope: bytes
+        self,
+        body: Json,
+        history: History,
+        dialect: WireDialect,
+        rounds: Rounds,
+        write: Write,
+        memory: Recollection,
+        scope: bytes,
     ) -> None:
         self._body = body
-        self._source = source
-        self._dumped, self._offset = b"", 0  # the source's bytes and where the item at `_at` is, once they are needed
-        self._rounds = rounds
+        self._runs, self._rest = history
+        self._dialect, self._field = dialect, dialect.turns_field
+        self._gap = rounds.gap
         self._write = write
         self._memory = memory
-        self._items: list[Any] = body[rounds.field]
-        self._at = self._round_from(1, _MOST_ITEMS)  # the first item that is not known
-        self._kept = self._items[: self._at]  # those before it, with gaps
-        self._skipped: list[list[tuple[int, _Stretch]]] = []  # in each gap: where each stretch begins, and what it is
-        opening = dump_json(rounds.steady({**body, rounds.field: self._kept})) if self._at else b""
-        self._key = opening and sha256(scope + opening).digest()  # stands for all that is known
+        self._at = 1  # the first run that is not known
+        self._kept = [*self._runs[0].turns]  # the turns before it, with gaps
+        self._skipped: list[list[tuple[Run, _Inert]]] = []  # in each gap
+        opening = dump_json(rounds.steady({**body, self._field: self._kept}))
+        self._key = sha256(scope + opening).digest()  # stands for all that is known
 
-    def draft(self) -> Draft:
-        """What `write` gives for the whole body."""
+    def draft(self) -> Draft | None:
+        """What `write` gives for the whole body, in which runs may stand for turns. None if there is no quick way."""
+        if not self._ends_round(self._kept):
+            return None
         if slot := self._recall():
             self._learn(slot)
-        return (self._with_gaps() if self._key and self._skipped else None) or self._write(self._body)
+        return self._with_gaps() if self._key and self._skipped else None
 
-    def _round_from(self, start: int, stop: int) -> int:
-        """Where the first round begins between these places, or 0."""
-        items, begins_round = self._items, self._rounds.begins_round
-        places = range(start, min(stop, len(items)), 1 if start < stop else -1)
-        return next((at for at in places if begins_round(items, at)), 0)
+    def _begins_round(self, turns: list[Any]) -> bool:
+        return self._dialect.begins_round([self._gap[1], *turns], 1)
+
+    def _ends_round(self, turns: list[Any]) -> bool:
+        return self._dialect.begins_round([turns[-1], self._gap[0]], 1)
 
     def _recall(self) -> bytes | None:
-        """Follows the known stretches. Returns the key under which the next one can be remembered."""
-        items = self._items
-        while self._key:
-            for version in range(_MOST_VERSIONS):
-                slot = self._slot(version)
-                stretch: _Stretch | None = self._memory.get(slot)
-                if stretch is None:
-                    return slot
-                end = self._at + stretch.count
-                goes_on = end < len(items) and (not stretch.next_key or self._rounds.begins_round(items, end))
-                if goes_on and self._comes_next(stretch):
-                    self._pass(stretch)
-                    break
-            else:
+        """Follows the known runs. Returns the key under which the next one can be remembered."""
+        for run in self._runs[self._at :]:
+            slot = sha256(self._key + run.saved.digest).digest()
+            if (known := self._memory.get(slot)) is None:
+                return slot
+            if known is _DEAD_END:
+                self._key = b""
                 break
+            if known is _ACTIVE:
+                self._kept += run.turns
+            elif self._kept[-1] is self._gap[-1]:
+                self._skipped[-1].append((run, known))
+            else:
+                self._kept += self._gap
+                self._skipped.append([(run, known)])
+            self._at, self._key = self._at + 1, slot
         return None
-
-    def _comes_next(self, stretch: _Stretch) -> bool:
-        if not self._dumped:
-            self._dumped = self._source.dump()
-            field = self._rounds.field
-            before = dict(takewhile(lambda member: member[0] != field, self._source.fields.items()))
-            self._offset = len(dump_json({**before, field: self._items[: self._at]})) - len("]}") + len(",")
-        return self._dumped.startswith(stretch.given, self._offset)
-
-    def _slot(self, version: int) -> bytes:
-        return sha256(b"%b%d%b" % (self._key, version, dump_json(self._items[self._at]))).digest()
-
-    def _pass(self, stretch: _Stretch) -> None:
-        if stretch.written is None:
-            self._kept += self._items[self._at : self._at + stretch.count]
-        elif self._kept[-1] is self._rounds.gap[-1]:
-            self._skipped[-1].append((self._at, stretch))
-        else:
-            self._kept += self._rounds.gap
-            self._skipped.append([(self._at, stretch)])
-        self._at, self._key = self._at + stretch.count, stretch.next_key
-        self._offset += len(stretch.given)
 
     def _learn(self, slot: bytes) -> None:
-        """Only rounds that come a second time are tried, so a request that is never repeated pays nothing."""
-        end = len(self._items)
-        if end - self._at <= LEAST_ITEMS or len(self._kept) > _MOST_KEPT_ITEMS:
-            return None
-        for _ in range(_OPEN_ROUNDS):
-            end = end and self._round_from(end - 1, self._at)
-        if end - self._at < LEAST_ITEMS:
-            return None
-        sighting = sha256(slot + dump_json(self._items[self._at + LEAST_ITEMS - 1])).digest()
-        if self._memory.get(sighting) is None:
-            self._memory.put(sighting, True)
-            return None
-        without, suspect = None, 0  # some round before `suspect` is not inert
+        """Only runs that come a second time are tried, so a request that is never repeated pays nothing."""
+        # Conversations may share their first rounds, and the second run after the known ones tells them apart.
+        sighting = slot + b"".join(run.saved.digest for run in self._runs[self._at + 1 : self._at + 2] if self._at < 2)
+        if self._memory.get((sighting,)) is None:
+            self._memory.put((sighting,), True)
+            return
+        without, kept = None, 0
         for _ in range(_MOST_TRIALS):
-            if (without := without or self._try([])) is None:
-                return self._give_up(slot, 1)
-            wanted = (self._at + suspect) // 2 if suspect else self._at + _MOST_ITEMS
-            if self._kept[-1] is not self._rounds.gap[-1]:
-                wanted = self._at  # one that is not inert is often followed by another
-            stop = self._round_from(min(wanted, end), self._at) or self._round_from(self._at + 1, end + 1)
-            trial = self._try(self._items[self._at : stop])
-            if trial and (trial.effects, trial.manner) == (without.effects, without.manner):
-                self._remember_inert(slot, stop, trial, without)
-                suspect = suspect if suspect > stop else 0
-            elif stop > self._round_from(self._at + 1, end + 1):
-                suspect = stop
-                continue
-            elif trial:
-                self._remember(slot, self._stretch(slot, stop))
-                suspect = 0
-            else:
-                self._give_up(slot, stop - self._at)
-            if not (next_slot := self._recall()) or self._at >= end:
+            if len(self._kept) > _MOST_KEPT_TURNS:
                 break
-            slot, without = next_slot, None
-        return None
+            if kept != len(self._kept):
+                without, kept = self._try([]), len(self._kept)
+            self._remember(slot, self._judged(self._runs[self._at], without) if without else _DEAD_END)
+            if (following := self._recall()) in (None, slot):
+                break
+            slot = following
 
-    def _try(self, rounds: list[Any]) -> _Trial | None:
-        """Runs the general path on what is known and these rounds. Markers for caching fall on the last two gaps."""
-        gap = self._rounds.gap
-        items = [*self._kept, *gap, *rounds, *gap * 3]
+    def _judged(self, run: Run, without: _Trial) -> object:
+        turns = run.turns
+        if not (self._begins_round(turns) and self._ends_round(turns) and (trial := self._try(turns))):
+            return _DEAD_END
+        if (trial.effects, trial.manner) != (without.effects, without.manner):
+            return _ACTIVE
+        ids = frozenset(id for all, known in zip(trial.ids, without.ids, strict=True) for id in all[len(known) :])
+        earlier = [inert for gap in self._skipped for _, inert in gap]
+        others = (*without.ids, *(inert.ids for inert in earlier))
+        if not all(map(ids.isdisjoint, others)) or (earlier and earlier[-1].manner != trial.manner):
+            return _DEAD_END
+        written = compact_turns(trial.written)
+        return _Inert(None if written == run.saved.compact else SavedRun(written), ids, trial.manner, trial.gap)
+
+    def _try(self, turns: list[Any]) -> _Trial | None:
+        """Takes the general path with what is known and these turns. Markers for caching fall on the last two gaps."""
+        gap = self._gap
         try:
-            draft = self._write({**self._body, self._rounds.field: items}, is_trial=True)
+            draft = self._write({**self._body, self._field: [*self._kept, *gap, *turns, *gap * 3]}, is_trial=True)
         except Reject:
             return None
         request, gapped = draft.request, Gapped.of(draft)
@@ -178,66 +142,44 @@ class Conversation:
         found = effects(draft, request, gapped)
         return _Trial(gapped.pieces[-4], found, manner(draft, request), gapped.gaps[0], call_ids(request))
 
-    def _stretch(self, slot: bytes, stop: int) -> _Stretch:
-        given = _listed(self._items[self._at : stop])
-        return _Stretch(stop - self._at, given, sha256(slot + given).digest())
-
-    def _remember_inert(self, slot: bytes, stop: int, trial: _Trial, without: _Trial) -> None:
-        ids = frozenset(id for all, known in zip(trial.ids, without.ids, strict=True) for id in all[len(known) :])
-        earlier = [stretch for gap in self._skipped for _, stretch in gap]
-        others = (*without.ids, *(stretch.ids for stretch in earlier))
-        if not all(map(ids.isdisjoint, others)) or any(stretch.manner != trial.manner for stretch in earlier):
-            self._give_up(slot, stop - self._at)
-            return
-        stretch, written = self._stretch(slot, stop), _listed(trial.written)
-        written = b"" if written == stretch.given else written[:-1]
-        self._remember(slot, replace(stretch, written=written, ids=ids, manner=trial.manner, gap=trial.gap))
-
-    def _remember(self, slot: bytes, stretch: _Stretch) -> None:
-        size = len(stretch.given) + len(stretch.written or b"") + len(stretch.ids) * _BYTES_OF_ID + _BYTES_OF_STRETCH
-        self._memory.put(slot, stretch, size)
+    def _remember(self, slot: bytes, outcome: object) -> None:
+        size = _BYTES_OF_RUN
+        if isinstance(outcome, _Inert):
+            size += len(outcome.ids) * _BYTES_OF_ID + (len(outcome.written.compact) if outcome.written else 0)
+        self._memory.put(slot, outcome, size)
         if self._memory.get(slot) is None:  # it is too large
-            self._memory.put(slot, _Stretch(0, b""), _BYTES_OF_STRETCH)
-
-    def _give_up(self, slot: bytes, count: int) -> None:
-        """Later requests that have these items take the general path at once."""
-        self._remember(slot, replace(self._stretch(slot, self._at + count), next_key=b""))
-        self._key = b""
+            self._memory.put(slot, _DEAD_END, _BYTES_OF_RUN)
 
     def _with_gaps(self) -> Draft | None:
         """None if the new turns reach back into a gap."""
-        field = self._rounds.field
+        new = [turn for run in self._runs[self._at :] for turn in run.turns] + self._rest
+        if not self._begins_round(new):
+            return None
         try:
-            draft = self._write({**self._body, field: self._kept + self._items[self._at :]})
+            draft = self._write({**self._body, self._field: (given := self._kept + new)})
         except Reject:
-            return None  # its message would count the items wrongly
+            return None  # its message would count the turns wrongly
         request, body = draft.request, draft.call.body
-        stretches = [stretch for gap in self._skipped for _, stretch in gap]
-        if isinstance(request, ChatRequest) and request.messages:
-            now, ids = manner(draft, request), {id for some in call_ids(request) for id in some}
-            if not (stands_apart(request) and all(one.manner == now and one.ids.isdisjoint(ids) for one in stretches)):
-                return None
+        if isinstance(request, ChatRequest) and request.messages and not self._is_apart(draft, request):
+            return None
         if draft.keeps_turns:
-            body[field] = self._items
+            body[self._field] = self._body[self._field]
             return draft
         gapped = Gapped.of(draft)
         if gapped is None or gapped.gaps != [gap[0][1].gap for gap in self._skipped]:
             return None
         assert isinstance(request, ChatRequest)
+        is_as_given = request.passes_through and body[gapped.field] == given
         turns: list[Any] = gapped.pieces[0]
         for gap, after in zip(self._skipped, gapped.pieces[1:], strict=True):
-            for at, stretch in gap:
-                turns += self._turns_of(stretch, at, as_objects=request.passes_through)
+            turns += [Run(inert.written) if inert.written else run for run, inert in gap]
             turns += after
-        body[gapped.field] = self._items if request.passes_through and turns == self._items else turns
+            is_as_given = is_as_given and not any(inert.written for _, inert in gap)
+        body[gapped.field] = self._body[self._field] if is_as_given else turns
         return draft
 
-    def _turns_of(self, stretch: _Stretch, at: int, *, as_objects: bool) -> list[Any]:
-        """A provider may still edit a body that passes through. Any other is only dumped."""
-        if not stretch.written:
-            return self._items[at : at + stretch.count]
-        return load_json(b"[%b]" % stretch.written) if as_objects else [orjson.Fragment(stretch.written)]
-
-
-def _listed(items: list[Any]) -> bytes:
-    return dump_json(items)[1:-1] + b","
+    def _is_apart(self, draft: Draft, request: ChatRequest) -> bool:
+        if not stands_apart(request) or self._skipped[-1][-1][1].manner != manner(draft, request):
+            return False
+        ids = {id for some in call_ids(request) for id in some}
+        return all(inert.ids.isdisjoint(ids) for gap in self._skipped for _, inert in gap)

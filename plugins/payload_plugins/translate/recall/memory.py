@@ -2,8 +2,8 @@
 
 import secrets
 from collections.abc import Sequence
-from functools import partial
 from hashlib import sha256
+from typing import Any, cast
 
 from payload_plugins.common.askers import asker_of
 from payload_plugins.translate.draft import Draft, Write
@@ -11,11 +11,20 @@ from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.formats import FORMATS
 from payload_plugins.translate.neutral import Json
 from payload_plugins.translate.provider import Provider
-from payload_plugins.translate.recall.conversation import LEAST_ITEMS, Conversation, Source
+from payload_plugins.translate.recall.conversation import Conversation
 from payload_processor import CycleState, dump_json
-from payload_processor.internal import dumped, peek, recollection_of
+from payload_processor.internal import (
+    Run,
+    WireDialect,
+    divide,
+    history_of,
+    is_worth_recognising,
+    recollection_of,
+    skim,
+    unfold,
+)
 
-_MOST_BYTES = 8 * 1024 * 1024  # trials on a larger request would hold up the others
+LEAST_TURNS = 16  # fewer are written more quickly than they are tried
 
 
 class Memory:
@@ -23,26 +32,38 @@ class Memory:
 
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
+        self._memory = recollection_of(provider.context)
         self._token = secrets.token_hex(8)  # two plugins may each have a backend of one name
 
     def draft(
         self, state: CycleState, api: Api, body: Json, write: Write, target: Sequence[str], is_passed: bool
-    ) -> Draft:
-        """What `write` gives for `body`. `target` names all else that this depends on."""
-        if (form := FORMATS.get(api)) is None or (rounds := form.rounds) is None:
-            return write(body)
-        items, request = body.get(rounds.field), state.request
-        if type(items) is not list or len(items) <= LEAST_ITEMS or len(request.raw) > _MOST_BYTES:
-            return write(body)
+    ) -> Draft | None:
+        """What `write` gives for `body`, or None if it must be asked. `target` names all else that this depends on."""
+        request = state.request
+        if not is_worth_recognising(request) or (form := FORMATS.get(api)) is None or form.rounds is None:
+            return None
+        dialect = cast(WireDialect, request.dialect)
+        turns = body.get(dialect.turns_field)
         # Nothing is known of how another package's provider writes its turns.
-        if not (form.outline if is_passed else self._provider.name_in_table):
-            return write(body)
-        memory = recollection_of(self._provider.context).bulky
+        if type(turns) is not list or not turns or not (form.outline if is_passed else self._provider.name_in_table):
+            return None
         scope = dump_json([asker_of(state), state.user, self._token, api, is_passed, *target])
-        if memory.get(sample := sha256(scope + dump_json(items[LEAST_ITEMS])).digest()) is None:
-            memory.put(sample, True)  # one item shows that the conversation is new
-            return write(body)
-        given = peek(request)
-        is_as_given = given.get(rounds.field) is items
-        source = Source(given, partial(dumped, request)) if is_as_given else Source(body, partial(dump_json, body))
-        return Conversation(body, source, rounds, write, memory, scope).draft()
+        if type(turns[0]) is not Run and not self._may_be_known(scope, turns):
+            return None
+        is_as_given = skim(request).get(dialect.turns_field) is turns
+        history = history_of(request) if is_as_given else divide(dialect, turns)
+        if len(history.runs) < 3:
+            return None
+        draft = Conversation(body, history, dialect, form.rounds, write, self._memory.bulky, scope).draft()
+        if draft and is_passed and self._provider.reads_turns(api):
+            unfold(draft.call.body[dialect.turns_field])
+        return draft
+
+    def _may_be_known(self, scope: bytes, turns: list[Any]) -> bool:
+        """One turn shows that a conversation is new, and spares it the digests of all others."""
+        if len(turns) <= LEAST_TURNS:
+            return False
+        sample = sha256(scope + dump_json(turns[LEAST_TURNS])).digest()
+        if not (was_seen := self._memory.get(sample) is not None):
+            self._memory.put(sample, True)
+        return was_seen

@@ -33,7 +33,7 @@ from payload_processor import (
     load_json,
     scrub,
 )
-from payload_processor.internal import WireDialect, loaded, peek
+from payload_processor.internal import WireDialect, loaded, skim
 from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, FrameSource, Limits, StreamError, Violation
 
 DROPPED_HEADER = "x-gateway-dropped-fields"
@@ -130,7 +130,7 @@ class BackendTranslation:
         self._neutral = neutral
         self._dropped = dropped
         self._content_type = ""  # the backend's
-        options = peek(request).get("stream_options")
+        options = skim(request).get("stream_options")
         asked = isinstance(options, dict) and bool(options.get("include_usage"))
         self._include_usage = asked or api not in (Api.CHAT, Api.COMPLETIONS)
 

@@ -14,7 +14,7 @@ from payload_plugins.translate.routing.load import Load
 from payload_plugins.translate.routing.rests import Rests
 from payload_plugins.translate.routing.retry_budget import RetryBudget
 from payload_processor import CycleState, InferenceRequest, PluginContext
-from payload_processor.internal import DEFAULT_WAIT_SECONDS, EnvoyGaps, as_recorded
+from payload_processor.internal import DEFAULT_WAIT_SECONDS, EnvoyGaps, as_recorded, skim
 
 # Codex sends the first two, and Claude Code the third.
 SESSION_HEADERS = ("session-id", "thread-id", "x-claude-code-session-id", "x-session-id")
@@ -108,7 +108,7 @@ def lone_groups(backends: Mapping[str, Backend], loads: Mapping[str, Load], cont
 
 
 def _conversation(request: InferenceRequest) -> str:
-    names = (request.body.get("prompt_cache_key"), *map(request.headers.get, SESSION_HEADERS))
+    names = (skim(request).get("prompt_cache_key"), *map(request.headers.get, SESSION_HEADERS))
     return next((name[:_MAX_NAME_CHARS] for name in names if name and isinstance(name, str)), "")
 
 

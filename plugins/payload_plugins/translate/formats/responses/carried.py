@@ -15,7 +15,7 @@ from payload_plugins.common.askers import asker_of
 from payload_plugins.common.siv import Siv
 from payload_plugins.translate.neutral import Json
 from payload_processor import CycleState, PluginContext, dump_json, load_json
-from payload_processor.internal import ResponsesWriter, peek
+from payload_processor.internal import ResponsesWriter, skim
 from payload_processor.streaming import Limits
 
 _MARK = "rs_gwc1_"  # with the version of the format
@@ -65,7 +65,7 @@ class ItemCarriers:
         request = state.request
         if "ai-sdk/" not in request.headers.get("user-agent", "") or self._cipher is None:
             return
-        carrier, body = ItemCarrier(self._cipher, asker_of(state)), peek(request)
+        carrier, body = ItemCarrier(self._cipher, asker_of(state)), skim(request, _is_carrier)
         if body.get("store") is not False:
             state[ItemCarrier] = carrier
         if type(items := body.get("input")) is list and any(map(_is_carrier, items)):

@@ -60,6 +60,9 @@ class Gemini(Provider):
     def signers(self, model: str) -> Collection[str]:
         return (GEMINI,)
 
+    def reads_turns(self, api: Api) -> bool:
+        return api not in (Api.CHAT, Api.RESPONSES, Api.MESSAGES)
+
     def pass_through(self, api: Api, path: str, body: Json, headers: Headers) -> Call:
         if api is Api.OTHER:
             return Call(path, body)

@@ -113,6 +113,9 @@ class Vertex(Gemini):
             return not _embeds_by_predicting(model) and body.keys() <= {"content", "embedContentConfig"}
         return api in (Api.GEMINI, Api.GEMINI_COUNT_TOKENS, Api.GEMINI_PREDICT)
 
+    def reads_turns(self, api: Api) -> bool:
+        return api in self._claude.native or super().reads_turns(api)
+
     def pass_through(self, api: Api, path: str, body: Json, headers: Headers) -> Call:
         if api not in self._claude.native:
             return super().pass_through(api, path, body, headers)
