@@ -192,7 +192,9 @@ class Outline(ABC):
 
     def read_result(self, source: Json, id_key: str, content_key: str) -> ToolResultPart:
         content: list[Any] = self.read_content(source.get(content_key))
-        return ToolResultPart(_without_signature(source[id_key]), content, source=source)
+        result = ToolResultPart(_without_signature(source[id_key]), content)
+        result.source = source  # as a keyword, it would double the cost of making a part
+        return result
 
     def result_json(self, result: ToolResultPart, blank: Json, id_key: str, content_key: str) -> Json:
         source = result.source or blank
@@ -201,7 +203,8 @@ class Outline(ABC):
 
     def read_call(self, id: str, name: str, arguments: Any, source: Json) -> ToolCallPart:
         """A signature that was packed into the id comes from a translated reply, so no native backend reads it."""
-        call = ToolCallPart(_without_signature(id), name, arguments if type(arguments) is str else "", source=source)
+        call = ToolCallPart(_without_signature(id), name, arguments if type(arguments) is str else "")
+        call.source = source
         if call.id != id:
             self.request.drop("messages.call_signature")
         return call

@@ -71,14 +71,13 @@ class ResponsesOutline(Outline):
         items = self.body["input"]
         self._had_gateway_state = items is not given
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-        kinds = list(map(_kind, items))
-        messages = list(map(self._message, items, kinds))
+        kinds = [_kind(item) for item in items]
+        self._called, self._answered = list[str](), list[str]()
+        messages = [self._message(item, kind) for item, kind in zip(items, kinds, strict=True)]
         if instructions := self.body.get("instructions"):
             messages.insert(0, Message("system", self.read_content(instructions), source=_INSTRUCTIONS))
         # This API pairs by id wherever the items stand, and the other half of a pair may be stored.
-        parts = [part for message in messages for part in message.parts]
-        called = [part.id for part in parts if type(part) is ToolCallPart]
-        answered = [part.call_id for part in parts if type(part) is ToolResultPart]
+        called, answered = self._called, self._answered
         is_paired = called == answered or Counter(called) == Counter(answered)
         if not is_paired:  # a function's output may answer a call of another kind, as it does a local shell's
             others = (item for item in items if _kind(item).endswith("_call") and _kind(item) not in _CALLS)
@@ -97,14 +96,20 @@ class ResponsesOutline(Outline):
                 "user" if item["role"] == "user" else "system", self.read_content(item["content"]), source=item
             )
         if kind in _CALLS:
-            return Message("assistant", [self.read_call(item["call_id"], item["name"], item.get("arguments"), item)])
+            call = self.read_call(item["call_id"], item["name"], item.get("arguments"), item)
+            self._called.append(call.id)
+            return Message("assistant", [call])
         if kind in ("function_call_output", "custom_tool_call_output"):
-            return Message("user", [self.read_result(item, "call_id", "output")])
+            result = self.read_result(item, "call_id", "output")
+            self._answered.append(result.call_id)
+            return Message("user", [result])
         if kind == "reasoning":  # only compatible servers write it as plain content
             is_plain = item.get("content") and not item.get("encrypted_content")
             return Message("assistant", [ReasoningPart("", "" if is_plain else tagged(OPENAI, "item"), source=item)])
         is_models = kind == "message" or kind.endswith("_call")
-        return Message("assistant" if is_models else "user", [_Item("image", source=item)])
+        part = _Item("image")
+        part.source = item
+        return Message("assistant" if is_models else "user", [part])
 
     def needs_writing(self, messages: list[Message]) -> bool:
         return self._had_gateway_state
@@ -143,7 +148,8 @@ class ResponsesOutline(Outline):
 
 
 def _kind(item: Json) -> str:
-    return str(item.get("type") or ("message" if "role" in item else "item_reference"))
+    kind = item.get("type") or ("message" if "role" in item else "item_reference")
+    return kind if type(kind) is str else str(kind)
 
 
 def _without_id(item: Json) -> Json:
