@@ -13,7 +13,7 @@ from payload_processor.api.errors import Fault
 from payload_processor.api.events import PartKey
 from payload_processor.api.files import FileChanges, config_path, file_text, looks
 from payload_processor.api.following import Follow, PartFollower, keep_text
-from payload_processor.api.headers import assigned_headers
+from payload_processor.api.headers import assigned_headers, put_header
 from payload_processor.api.http import HttpCall, Incoming, ReplyTooLarge
 from payload_processor.api.jsoncodec import repeats_a_key
 from payload_processor.api.message import folded_field, look_for_edits, notes_on, peek, skim
@@ -134,6 +134,7 @@ __all__ = [
     "parameter_name",
     "peek",
     "plain_path",
+    "put_header",
     "read_logprobs",
     "recollection_of",
     "repeats_a_key",

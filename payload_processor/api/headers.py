@@ -1,5 +1,7 @@
 """HTTP headers that remember what plugins changed."""
 
+# ruff: noqa: SLF001 (the functions at the end are members that plugins are not shown)
+
 from __future__ import annotations
 
 import re
@@ -14,6 +16,7 @@ from payload_processor.api.jsoncodec import dump_json
 MAX_VALUE_BYTES = 16384
 _SURELY_SHORT = MAX_VALUE_BYTES // 4  # in characters
 ENVOYS_OWN = (":", "x-envoy-")
+Change = str | list[str]  # a header's new value, or else its values, of which a removed one has none
 _NOTHING: dict[str, Any] = {}  # shared, so it is replaced and never edited
 _NAME = re.compile(r":?[!#$%&'*+.^_`|~0-9a-z-]+")
 _ILLEGAL_IN_VALUE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
@@ -53,8 +56,8 @@ class Headers(MutableMapping[str, str]):
     def __init__(self, pairs: Mapping[str, str] | Iterable[tuple[str, str]] = ()) -> None:
         self._values: dict[str, str] = {}  # joined, for a repeated header
         self._repeats: dict[str, list[str]] = _NOTHING
-        self._changed: dict[str, None] = {}
-        self._settled: dict[str, None] = _NOTHING  # set by a plugin too, but there is nothing left to tell Envoy
+        self._changed: dict[str, Change] = {}
+        self._settled: dict[str, Change] = _NOTHING  # set by a plugin too, but there is nothing left to tell Envoy
         if pairs:
             for name, value in pairs.items() if isinstance(pairs, Mapping) else pairs:
                 self._append(name.lower(), value)
@@ -78,21 +81,17 @@ class Headers(MutableMapping[str, str]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         name = header_name(name)
-        if not (type(value) is str and len(value) < _SURELY_SHORT and value.isprintable() and name != ":path"):
+        if not (type(value) is str and len(value) < _SURELY_SHORT and value.isprintable()) or (
+            name == ":path" and " " in value
+        ):
             value = _header_value(name, value)
-        if name in self._repeats:
-            del self._repeats[name]
-        elif self._values.get(name) == value:
-            self._settled = {**self._settled, name: None}
-            return
-        self._values[name] = value
-        self._changed[name] = None
+        put_header(self, name, value)
 
     def add(self, name: str, value: Any) -> None:
         """Adds a value beside those that the header already has."""
         name = header_name(name)
         self._append(name, _header_value(name, value))
-        self._changed[name] = None
+        self._changed[name] = self.get_all(name)
 
     def __delitem__(self, name: str) -> None:
         """Removes every value. An absent header is no error, and Envoy's own, such as `:path`, stay."""
@@ -100,7 +99,7 @@ class Headers(MutableMapping[str, str]):
         if name in self._values and not name.startswith(ENVOYS_OWN):
             del self._values[name]
             self._repeats.pop(name, None)
-            self._changed[name] = None
+            self._changed[name] = []
 
     def clear(self) -> None:
         for name in self:
@@ -123,7 +122,7 @@ class Headers(MutableMapping[str, str]):
         return [(name, value) for name in self._values for value in self.get_all(name)]
 
     def copy(self) -> Self:
-        return object.__new__(type(self))._become(self)  # noqa: SLF001
+        return object.__new__(type(self))._become(self)
 
     def _become(self, other: Headers) -> Self:
         self._values = other._values.copy()
@@ -133,11 +132,21 @@ class Headers(MutableMapping[str, str]):
         return self
 
 
+def put_header(headers: Headers, name: str, value: str) -> None:
+    """`headers[name] = value` without the checks, for a name in lower case and a value that are our own."""
+    if name in headers._repeats:
+        del headers._repeats[name]
+    elif headers._values.get(name) == value:
+        headers._settled = {**headers._settled, name: value}
+        return
+    headers._values[name] = headers._changed[name] = value
+
+
 def came_with(headers: Headers, name: str) -> bool:
     """Whether a request that has not left yet has this header, or had it until a plugin took it."""
-    return name in headers or name in headers._changed  # noqa: SLF001
+    return name in headers or name in headers._changed
 
 
 def assigned_headers(headers: Headers) -> tuple[str, ...]:
     """The names that a plugin has set, also to the value that came, or removed."""
-    return *headers._settled, *headers._changed  # noqa: SLF001
+    return *headers._settled, *headers._changed

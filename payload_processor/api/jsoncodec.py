@@ -80,7 +80,8 @@ def load_unchecked(data: bytes) -> Any:
 
 def load_checked(data: bytes, max_depth: int, unchecked: Any = None) -> tuple[Any, bytes]:
     """Parses a client's JSON, refusing repeated keys, NaN and deep nesting. Also returns its `dump_json`."""
-    if len(data) > _SMALL_BYTES or data.count(b"{") + data.count(b"[") > max_depth:
+    # `replace` finds a rare byte several times faster than `count` does.
+    if len(data) > _SMALL_BYTES or len(data) - len(data.replace(b"{", b"").replace(b"[", b"")) > max_depth:
         padding = _ORJSON_DEPTH - max_depth
     else:
         padding = 0

@@ -64,7 +64,7 @@ class RequestBody(Body):
             self.has_lone_surrogates = type(snapshot) is IllFormed
             keys = "".join(value)
             # Backends written in Go match keys in any case, and keep the last.
-            mixed_case = not (keys.islower() and keys.isascii()) and self._dialect.is_known
+            mixed_case = not (keys.isascii() and keys == keys.lower()) and self._dialect.is_known
             if mixed_case and len({key.casefold() for key in value}) < len(value):
                 raise Reject(400, "The request body has keys that differ only in case.", code="invalid_json")
             return value, snapshot, dump_json

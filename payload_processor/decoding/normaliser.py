@@ -29,11 +29,12 @@ from payload_processor.decoding.errors import Phase, StreamError, Violation
 MAX_NAME_CHARS = 4096
 # What reading a field of the wrong type raises. It spares every provider a check per field.
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError)
+_NUMBERS = (int, float)
 
 
 def token_count(value: Any) -> int | None:
     """A token count as backends give it: an int, a whole float, or nothing usable."""
-    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else None
+    return int(value) if type(value) in _NUMBERS and 0 <= value < 2**53 else None
 
 
 class Normaliser(ABC):

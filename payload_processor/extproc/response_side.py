@@ -209,8 +209,7 @@ class ResponseSide:
         return [wire.reply("response_headers", headers.take_changes())]
 
     def _report_late_changes(self, flow: ResponseFlow) -> None:
-        changes = flow.response.tracked_headers.take_changes()
-        changes.pop("content-length", None)
+        changes = flow.response.tracked_headers.take_changes().keys() - {"content-length"}
         if ":status" in changes and not flow.response.ok:
             # An error must not reach the client as a success, so the response is aborted.
             raise WrongMode(

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cache, lru_cache
 from math import isfinite
-from struct import Struct
+from struct import Struct, calcsize
 from typing import Any
 
 from google.protobuf import struct_pb2
@@ -22,9 +22,8 @@ FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
 # Envoy ends every message with its field 8, `metadata_context`, which is empty unless it is set to forward some.
 NO_CONTEXT = b"\x42\x00"
 _MAX_CHUNK_BYTES = 4096
-_MAX_KEPT_CHARS = 32  # enough for the name of a backend
-_pack_number = Struct("<d").pack
-Changes = Mapping[str, Sequence[str]]
+_STRUCT_CODES = {int: "d", float: "d", bool: "?"}  # as protobuf writes each in a `Value`
+Changes = Mapping[str, str | Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
 # Most messages are answered without running a hook, and then without the cost of a coroutine.
 Replies = list[bytes] | Coroutine[Any, Any, list[bytes]]
@@ -112,7 +111,8 @@ def _read_each_header(header_map: bytes) -> TrackedHeaders:
 
 
 def _mutate(mutation: pb.HeaderMutation, changes: Changes) -> None:
-    for name, values in changes.items():
+    for name, change in changes.items():
+        values = (change,) if isinstance(change, str) else change
         if not values:
             mutation.remove_headers.append(name)
         for position, value in enumerate(values):
@@ -140,8 +140,8 @@ def reply(kind: str, changes: Changes | None = None, body: bytes | None = None) 
         return _UNCHANGED[kind]
     mutation = b""  # protobuf merges messages that are joined
     for name, values in changes.items():
-        if len(values) == 1:
-            mutation += _before_value(name, len(value := values[0].encode())) + value
+        if isinstance(values, str):
+            mutation += _before_value(name, len(value := values.encode())) + value
         else:
             mutation += _mutation({name: values}) if values else _removal(name)
     before, after = _around_mutation(kind, len(mutation))
@@ -153,9 +153,9 @@ def _mutation(changes: Changes) -> bytes:
     return mutation.SerializeToString()
 
 
+@lru_cache(maxsize=256)
 def _removal(name: str) -> bytes:
-    data = name.encode()
-    return b"\x12" + _varint(len(data)) + data
+    return _mutation({name: ()})
 
 
 @lru_cache(maxsize=1024)
@@ -226,33 +226,33 @@ def immediate(local: LocalReply) -> bytes:
 
 
 def metadata(values: dict[str, Any]) -> bytes:
-    """Put together from pieces that are kept, since protobuf is slow to build what a stream sends every few tokens."""
-    struct = b""
-    for name, value in values.items():
-        if (kind := type(value)) is int or (kind is float and isfinite(value)):
-            struct += _before_number(name) + _pack_number(value)
-        elif kind is bool or (kind is str and len(value) <= _MAX_KEPT_CHARS):
-            struct += _kept_field(name, value)
-        else:
-            struct += _field(name, None if kind is float else value)
-    return _before_metadata(len(struct)) + struct
+    """A stream sends its counts every few tokens, so those are put into a layout that is kept."""
+    if (layout := _layout(*values, *map(type, values.values()))) and isfinite(sum(values.values())):
+        pack, pieces = layout[0], layout[1].copy()
+        pieces[1::2] = values.values()
+        return pack(*pieces)
+    message = pb.ProcessingResponse()
+    message.dynamic_metadata.get_or_create_struct(METADATA_NAMESPACE).update(_struct_value(values))
+    return message.SerializeToString()
 
 
-def _field(name: str, value: Any) -> bytes:
-    struct = struct_pb2.Struct()
-    struct[_struct_value(str(name))] = _struct_value(value)
-    return struct.SerializeToString()
+@lru_cache(maxsize=64)
+def _layout(*names_and_kinds: Any) -> tuple[Callable[..., bytes], list[Any]] | None:
+    """What packs such metadata, and its arguments with a gap for each value. None unless all are numbers or flags."""
+    count = len(names_and_kinds) // 2
+    names, kinds = names_and_kinds[:count], names_and_kinds[count:]
+    if not (names and _STRUCT_CODES.keys() >= set(kinds)):
+        return None
+    befores, size = [], 0
+    for name, kind in zip(names, kinds, strict=True):
+        (struct := struct_pb2.Struct()).update(_struct_value({name: kind()}))
+        befores.append((field := struct.SerializeToString())[: -calcsize(_STRUCT_CODES[kind])])
+        size += len(field)
+    befores[0] = _before_metadata(size) + befores[0]
+    codes = "".join(f"{len(before)}s{_STRUCT_CODES[kind]}" for before, kind in zip(befores, kinds, strict=True))
+    return Struct("<" + codes).pack, [piece for before in befores for piece in (before, None)]
 
 
-_kept_field = lru_cache(maxsize=256)(_field)
-
-
-@lru_cache(maxsize=256)
-def _before_number(name: str) -> bytes:
-    return _field(name, 0.0).removesuffix(_pack_number(0))
-
-
-@lru_cache(maxsize=256)
 def _before_metadata(size: int) -> bytes:
     """Our namespace's struct ends the message, inside four fields that each begin with their length."""
     name = METADATA_NAMESPACE.encode()
@@ -267,7 +267,9 @@ def _varint(number: int) -> bytes:
 
 
 def _struct_value(value: Any) -> Any:
-    """Protobuf refuses lone surrogates, which clients can send."""
+    """Protobuf refuses lone surrogates, which clients can send. JSON has no infinity."""
+    if isinstance(value, float):
+        return value if isfinite(value) else None
     if isinstance(value, str):
         return value if value.isascii() else value.encode("utf-8", "replace").decode()
     if isinstance(value, dict):

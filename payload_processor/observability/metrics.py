@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, GCCollector, Metric, PlatformCo
 
 from payload_processor.api.context import Series
 from payload_processor.observability.output import DroppedLines
-from payload_processor.observability.series import Counter, Gauge, Histogram
+from payload_processor.observability.series import Counter, Gauge, Histogram, Reading
 
 log = logging.getLogger(__name__)
 OTHER = "other"
@@ -81,6 +81,9 @@ class MetricRegistry:
     def gauge(self, name: str, help: str, labels: Sequence[str] = ()) -> BoundedMetric:
         return self._get(Metric(name, help, "gauge"), labels, Gauge)
 
+    def reading(self, name: str, help: str, read: Callable[[], float]) -> None:
+        self._get(Metric(name, help, "gauge"), (), lambda: Reading(read))
+
     def histogram(self, name: str, help: str, labels: Sequence[str] = (), *, buckets: Sequence[float]) -> BoundedMetric:
         if "le" in labels:
             raise ValueError(f'the histogram {name} cannot have a label "le", which names its buckets')
@@ -126,10 +129,6 @@ class CoreMetrics:
             "payload_processor_requests_total", "Requests that have ended.", ["profile", "outcome"]
         )
         self.in_flight = metrics.gauge("payload_processor_requests_in_flight", "Requests being processed.").labels()
-        self.held_bytes = metrics.gauge("payload_processor_buffered_bytes", "Body bytes held in memory.").labels()
-        self.overhead_bytes = metrics.gauge(
-            "payload_processor_body_overhead_bytes", "Estimated memory of parsed bodies, and of transport queues."
-        ).labels()
         self.refusals = metrics.counter(
             "payload_processor_overload_refusals_total", "Requests refused for lack of time or memory.", ["reason"]
         )

@@ -5,7 +5,7 @@ from the event loop, and the library still checks and writes them out.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from prometheus_client import Metric
@@ -44,6 +44,16 @@ class Gauge:
 
     def write(self, family: Metric, labels: dict[str, str]) -> None:
         family.add_sample(family.name, labels, self._value)
+
+
+class Reading:
+    """A gauge of something that is counted anyway, and that is read when the metrics are."""
+
+    def __init__(self, read: Callable[[], float]) -> None:
+        self._read = read
+
+    def write(self, family: Metric, labels: dict[str, str]) -> None:
+        family.add_sample(family.name, labels, float(self._read()))
 
 
 class Histogram:

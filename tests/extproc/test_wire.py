@@ -42,8 +42,11 @@ def test_metadata_is_what_protobuf_would_write():
     random = Random(2)
     names = ["input_tokens", "cost", "", "é", "n" * 120, "n" * 200]
     values = [0, 1, -1, 2**53, 10**30, 0.0, 1.5, True, False, None, "", "中", "x" * 20000, [1, "a"], {"a": {"b": True}}]
-    for _ in range(500):
-        given = {name: random.choice(values) for name in random.sample(names, random.randrange(len(names)))}
+    for turn in range(500):
+        given = {
+            name: random.choice(values if turn % 2 else values[:9])
+            for name in random.sample(names, random.randrange(len(names)))
+        }
         expected = pb.ProcessingResponse()
         expected.dynamic_metadata.get_or_create_struct(wire.METADATA_NAMESPACE).update(given)
         assert MessageToDict(pb.ProcessingResponse.FromString(wire.metadata(given))) == MessageToDict(expected)

@@ -16,7 +16,7 @@ def names(text: str) -> frozenset[str]:
 
 def check_key_case(item: dict[str, Any], known: Set[str]) -> None:
     joined = "".join(item)
-    if joined.islower() and joined.isascii():
+    if joined.isascii() and joined == joined.lower():
         return
     for key in item:
         if key not in known and (field := key.casefold()) in known:

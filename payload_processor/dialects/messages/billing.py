@@ -12,7 +12,8 @@ _OPTIONS = ("service_tier", "speed", "inference_geo")
 
 def bill_usage(billing: Billing, usage: dict[str, Any]) -> None:
     for option in _OPTIONS:
-        billing.served_at(option, usage.get(option))
+        if option in usage:
+            billing.served_at(option, usage[option])
     if writes := usage.get("cache_creation"):
         billing.count("cache_write_1h_tokens", writes.get("ephemeral_1h_input_tokens"))
     if tools := usage.get("server_tool_use"):

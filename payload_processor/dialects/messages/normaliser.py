@@ -169,9 +169,10 @@ class MessagesNormaliser(SideTextNormaliser):
         bill_usage(self.billing, usage)
         counts = self._counts
         for name in _COUNTS:
-            if (number := token_count(usage.get(name))) is not None:
+            if name in usage and (number := token_count(usage[name])) is not None:
                 counts[name] = number
-        if (number := token_count((usage.get("output_tokens_details") or {}).get("thinking_tokens"))) is not None:
+        details = usage.get("output_tokens_details")
+        if details and (number := token_count(details.get("thinking_tokens"))) is not None:
             counts["thinking_tokens"] = number
         if iterations := usage.get("iterations"):
             apart = [iteration for iteration in iterations if iteration.get("type") in BILLED_APART]

@@ -8,7 +8,7 @@ from copy import copy
 from typing import Any, Self
 
 from payload_processor.api.dialect import Dialect
-from payload_processor.api.headers import Headers
+from payload_processor.api.headers import Change, Headers
 from payload_processor.api.limits import Limits
 from payload_processor.api.message import HttpMessage
 from payload_processor.api.request import InferenceRequest
@@ -42,15 +42,12 @@ class TrackedHeaders(Headers):
     def has_changes(self) -> bool:
         return bool(self._changed)
 
-    def take_changes(self) -> dict[str, list[str]]:
-        """The headers changed since the last call. A removed one has no values."""
-        changed, values = self._changed, self._values
-        if not changed:
-            return {}
-        self._changed, self._settled = {}, self._settled | changed if self._settled else changed
-        if self._repeats:
-            return {name: self.get_all(name) for name in changed}
-        return {name: [values[name]] if name in values else [] for name in changed}
+    def take_changes(self) -> dict[str, Change]:
+        """The headers changed since the last call, only to be read."""
+        if changed := self._changed:
+            self._changed, self._settled = {}, self._settled | changed if self._settled else changed
+            return changed
+        return {}
 
 
 class _Draftable(HttpMessage):

@@ -4,7 +4,7 @@ The bodies' own bytes may reach that limit. With their overhead, which is what t
 in a transport, they may reach the ceiling.
 """
 
-from payload_processor.api.context import Series
+from payload_processor.observability.metrics import MetricRegistry
 from payload_processor.pipeline.capacity.overload import Overloaded
 
 # A small limit on bodies must not keep those that it allows from being parsed.
@@ -14,14 +14,18 @@ _LOWEST_CEILING_BYTES = 256 * 1024 * 1024
 class MemoryBudget:
     """What all requests of one worker hold together."""
 
-    __slots__ = ("_held_gauge", "_overhead_gauge", "ceiling", "held", "limit", "overhead")
+    __slots__ = ("ceiling", "held", "limit", "overhead")
 
-    def __init__(self, limit: int, held_gauge: Series, overhead_gauge: Series) -> None:
+    def __init__(self, limit: int, metrics: MetricRegistry) -> None:
         self.limit = limit
         self.ceiling = max(2 * limit, _LOWEST_CEILING_BYTES)
         self.held = self.overhead = 0
-        self._held_gauge = held_gauge
-        self._overhead_gauge = overhead_gauge
+        metrics.reading("payload_processor_buffered_bytes", "Body bytes held in memory.", lambda: self.held)
+        metrics.reading(
+            "payload_processor_body_overhead_bytes",
+            "Estimated memory of parsed bodies, and of transport queues.",
+            lambda: self.overhead,
+        )
 
     @property
     def free(self) -> int:
@@ -33,12 +37,10 @@ class MemoryBudget:
         if size > 0 and (held > self.limit or held + self.overhead > self.ceiling):
             raise self.refusal()
         self.held = held
-        self._held_gauge.set(held)
 
     def add_overhead(self, size: int) -> None:
         """Never refuses, but leaves less for the next request. A negative size gives bytes back."""
         self.overhead += size
-        self._overhead_gauge.set(self.overhead)
 
     def refusal(self) -> Overloaded:
         return Overloaded("memory", f"The gateway is holding too many bodies (--max-held-bytes, {self.limit}).")
@@ -67,7 +69,7 @@ class MemoryAccount:
 
     def release_all(self) -> None:
         if self.held:
-            self.budget.take(-self.held)
+            self.budget.held -= self.held
             self.held = 0
         if self.overhead:
             self.set_overhead(0)

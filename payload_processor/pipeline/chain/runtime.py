@@ -39,6 +39,6 @@ class Runtime:
         self.tracer: Tracer | None = None  # besides `pipeline.tracers`, which are plugins
         self.network: ScriptedNetwork | None = None
         self.shared: dict[Hashable, Any] = {}
-        self.memory = MemoryBudget(limits.max_held_bytes, self.metrics.held_bytes, self.metrics.overhead_bytes)
+        self.memory = MemoryBudget(limits.max_held_bytes, self.registry)
         self.refusals = Refusals(self.metrics.refusals)
         self.admission: Admission | None = None  # a server's; the test kit lets every request through

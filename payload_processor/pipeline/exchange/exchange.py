@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from payload_processor.api.attempts import FallbackRoute, Route
 from payload_processor.api.errors import Fault, Reject
+from payload_processor.api.headers import put_header
 from payload_processor.api.message import skim
 from payload_processor.api.recall import Lookup, RecordedReply
 from payload_processor.api.state import Outcome, Profile
@@ -229,11 +230,11 @@ class Exchange:
             body = request.content.edited_bytes()
         if body is not None:
             del headers["content-encoding"]
-            headers["content-length"] = str(len(body))
+            put_header(headers, "content-length", str(len(body)))
         if request.content.has_lost_edits():
             self.lost_change("request body")
         if (chain.reads_body or self.reads_usage) and "accept-encoding" in headers:
-            headers["accept-encoding"] = "identity"
+            put_header(headers, "accept-encoding", "identity")
         return headers, body
 
     def note_progress(self) -> None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain as chained
 from typing import Any
 
 from payload_processor.api.errors import Reject
 from payload_processor.api.events import Completed, Failed
 from payload_processor.api.frames import Frame
+from payload_processor.api.headers import put_header
+from payload_processor.api.limits import Limits
 from payload_processor.api.response import EVENT_STREAM, InferenceResponse
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.normaliser import WRONG_SHAPE
@@ -91,9 +94,10 @@ class BufferedFlow(ResponseFlow):
             self.exchange.lost_change("response body")
         body = response.raw if self.always_inflates else response.content.edited_bytes()
         if body is not None:
-            del response.headers["content-encoding"]
-            if "content-length" in response.headers:
-                response.headers["content-length"] = str(len(body))
+            headers = response.tracked_headers
+            del headers["content-encoding"]
+            if "content-length" in headers:
+                put_header(headers, "content-length", str(len(body)))
         self.complete(self._tolerated)
         return received if body is None else body
 
@@ -137,7 +141,7 @@ class BufferedFlow(ResponseFlow):
     def _stage(self, steps: Sequence[Step]) -> EventStage:
         limits = self.exchange.runtime.limits.for_whole_reply()
         if self.response.content_type != EVENT_STREAM:  # here one frame holds a whole choice
-            limits = replace(limits, max_events_per_frame=limits.max_stream_items + 1)
+            limits = _with_whole_choices(limits)
         tolerant = all(step.plugin.declares("observes_only") for step in steps)
         return EventStage(self.exchange, self.response, steps, limits, tolerant=tolerant)
 
@@ -212,6 +216,11 @@ class BufferedFlow(ResponseFlow):
                     break
             return frames
         return dialect.restream(response.body) if dialect.generates or response.has_fields else []
+
+
+@lru_cache(maxsize=16)
+def _with_whole_choices(limits: Limits) -> Limits:
+    return replace(limits, max_events_per_frame=limits.max_stream_items + 1)
 
 
 async def _process_all(stage: EventStage, frames: Iterable[Frame]) -> list[Frame]:

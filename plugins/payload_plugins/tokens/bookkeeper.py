@@ -27,7 +27,7 @@ from payload_plugins.tokens.notices import is_only_held, overdraft, rate_headers
 from payload_plugins.tokens.replaying import BudgetRecord
 from payload_plugins.tokens.tally import may_use_tokens, reported_count
 from payload_processor import CycleState, Event, InferenceRequest, InferenceResponse, Outcome, PluginContext, Reject
-from payload_processor.internal import Conditions, Follow, PartFollower, PartKey, keep_text
+from payload_processor.internal import Conditions, Follow, PartFollower, PartKey, keep_text, put_header
 
 # Running streams may take a budget to this many times its size, which is the bound on a burst of them. What they
 # hold unused is at most its size, so a stream is stopped only once the budget is really gone.
@@ -176,7 +176,7 @@ class Bookkeeper(PartFollower, ABC):
                     state[tightest] = remaining
                     headers = response.headers
                     for name, value in rate_headers(state.request, budget, remaining, balance.resets_at).items():
-                        headers[name] = value
+                        put_header(headers, name, value)
         if claim.price and (price := self._price(state)):
             claim.reprice(price)
 

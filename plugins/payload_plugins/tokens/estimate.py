@@ -2,10 +2,10 @@
 
 import re
 import string
-from typing import Any
+from typing import Any, cast
 
 from payload_processor import Dialect, InferenceRequest
-from payload_processor.internal import notes_on, peek
+from payload_processor.internal import WireDialect, notes_on, peek
 
 BYTES_PER_TOKEN = 4
 _TOKENS_PER_TEXT = 4  # the role and separators that a chat template adds
@@ -17,6 +17,7 @@ _MEDIA_TYPES = (
 _MEDIA_WORDS = (b"image", b"file", b"audio", b"video", b"document", b"inline")
 _MEDIA_FIELDS = frozenset({"inlineData", "inline_data", "fileData", "file_data"})  # Gemini's parts have no type
 _BATCH_TEXTS = 64  # so that a long conversation is not copied whole
+_INPUT_FIELDS = ("messages", "input", "prompt", "contents")
 _ROLES = ("user", "assistant", "system")
 _DATA_URL = re.compile(r"data:[\w.+/-]{1,100};base64,")
 # Tokenizers cut these about twice as finely as words.
@@ -39,18 +40,16 @@ def known_estimate(request: InferenceRequest) -> int | None:
 def _estimate(dialect: Dialect, body: dict[str, Any]) -> int:
     dialect.check_keys(body)
     has_messages = dialect.generates and "messages" in dialect.known_fields
-    plain, body = _split_plain_messages(body) if has_messages else ([], body)
-    texts = dialect.request_texts(body)
-    values = [text.value for text in texts]
-    others = 0
-    if not dialect.generates:  # where a picture may stand in a field that we do not know
-        values = [value for value in values if not _DATA_URL.match(value)]
-        others = _TOKENS_PER_MEDIA_PART * (len(texts) - len(values))
-    framing = _TOKENS_PER_TEXT * (len(plain) + len(texts)) if dialect.generates else 0
-    for name in ("messages", "input", "prompt", "contents"):
-        if body.get(name):
-            others += _not_text(body[name])
-    return -(-_weight(plain + values) // BYTES_PER_TOKEN) + framing + others
+    values, body = _split_plain_messages(body) if has_messages else ([], body)
+    if not values or any(map(body.get, cast(WireDialect, dialect).text_fields or body)):
+        values += [text.value for text in dialect.request_texts(body)]
+    if dialect.generates:
+        others = _TOKENS_PER_TEXT * len(values)
+    else:  # a picture may stand in a field that we do not know
+        count, values = len(values), [value for value in values if not _DATA_URL.match(value)]
+        others = _TOKENS_PER_MEDIA_PART * (count - len(values))
+    others += sum(map(_not_text, filter(None, map(body.get, _INPUT_FIELDS))))
+    return -(-_weight(values) // BYTES_PER_TOKEN) + others
 
 
 def _split_plain_messages(body: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:

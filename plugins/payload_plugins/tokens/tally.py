@@ -20,7 +20,6 @@ from payload_processor import (
 from payload_processor.streaming import Billing
 
 MAX_NAME_CHARS = 256
-_NOT_REPORTED = Usage()
 _FIRST_OF_TWO_BYTES = bytes(range(0xC2, 0xE0))
 
 
@@ -79,18 +78,19 @@ class Tally:
         return self._interim is response.usage
 
     def so_far(self, usage: Usage | None, *, generates: bool) -> Count:
-        reported = usage or _NOT_REPORTED
-        output = reported.output_tokens or 0
+        if usage is None:
+            return Count(self.input_estimate, self.output_estimate if generates else 0, 0, 0, 0, True, NO_UNITS)
+        output = usage.output_tokens or 0
         # Some APIs must name a count, so they say 0 for one that is not known.
-        missing = reported.output_tokens is None or (not output and self.output_estimate > 0)
+        missing = usage.output_tokens is None or (not output and self.output_estimate > 0)
         unsure = generates and (missing or usage is self._interim)
         return Count(
-            reported.input_tokens or self.input_estimate,
+            usage.input_tokens or self.input_estimate,
             max(output, self.output_estimate) if unsure else output,
-            reported.cached_tokens or 0,
-            reported.cache_write_tokens or 0,
-            reported.reasoning_tokens or 0,
-            unsure or not reported.input_tokens,
+            usage.cached_tokens or 0,
+            usage.cache_write_tokens or 0,
+            usage.reasoning_tokens or 0,
+            unsure or not usage.input_tokens,
             NO_UNITS,
         )
 

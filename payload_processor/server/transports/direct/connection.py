@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import ClassVar, cast
 
 from payload_processor.server.transports.direct import frames
@@ -41,7 +41,13 @@ PATIENCE_SECONDS = 1.0
 # After a read of this size, the socket is likely to have more.
 _FULL_READ_BYTES = 32 * 1024
 _DRAIN_PING = b"draining"
-_FIXED_SIZES = {frames.PRIORITY: 5, frames.RST_STREAM: 4, frames.PING: 8, frames.WINDOW_UPDATE: 4}
+_SIZES: dict[int, Container[int]] = {
+    frames.PRIORITY: (5,),
+    frames.RST_STREAM: (4,),
+    frames.PING: (8,),
+    frames.WINDOW_UPDATE: (4,),
+    frames.GOAWAY: range(8, MAX_FRAME_BYTES + 1),
+}
 _OF_CONNECTION = (frames.SETTINGS, frames.PING, frames.GOAWAY)
 _OF_STREAM = (DATA, frames.HEADERS, frames.PRIORITY, frames.RST_STREAM, frames.CONTINUATION)
 _read_head = HEAD.unpack_from
@@ -212,13 +218,11 @@ class Connection(asyncio.Protocol):
             raise _violation(f"a frame of type {kind} came where one of type {self._only_kind} must")
         if kind in (_OF_CONNECTION if stream_id else _OF_STREAM):
             raise _violation(f"a frame of type {kind} cannot be on stream {stream_id}")
-        if len(payload) != _FIXED_SIZES.get(kind, len(payload)):
+        if kind in _SIZES and len(payload) not in _SIZES[kind]:
             raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, f"a frame of type {kind} has the wrong size")
-        if kind == frames.GOAWAY and len(payload) < 8:
-            raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, "a GOAWAY frame is too short")
         # Unknown types mean nothing to us. Nor does GOAWAY: the peer closes when it has finished.
-        if reader := self._READERS.get(kind):
-            reader(self, flags, stream_id, payload)
+        if kind in self._READERS:
+            self._READERS[kind](self, flags, stream_id, payload)
 
     def _stream(self, stream_id: int) -> Stream | None:
         """None once it has closed."""
@@ -302,10 +306,8 @@ class Connection(asyncio.Protocol):
             self.output.append(frames.reset(stream_id, ErrorCode.REFUSED_STREAM))
         elif not request.is_request:
             self.output.append(frames.reset(stream_id, ErrorCode.PROTOCOL_ERROR))
-        elif request.method != b"POST":
-            self._begin(NotGrpc(self, stream_id, length, 405, "the method is not POST"), ends)
-        elif not request.content_type.startswith(b"application/grpc"):
-            self._begin(NotGrpc(self, stream_id, length, 415, "the content type is not gRPC's"), ends)
+        elif request.not_grpc:
+            self._begin(NotGrpc(self, stream_id, length, *request.not_grpc), ends)
         elif make_handler := self._methods.get(request.path):
             self._begin(Stream(self, stream_id, make_handler(), length), ends)
         else:

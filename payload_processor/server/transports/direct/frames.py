@@ -27,6 +27,7 @@ MAX_STREAMS = 4096
 HEAD = Struct(">IBI")  # length << 8 | type, flags, stream id
 HEAD_BYTES = HEAD.size
 SETTING = Struct(">HI")
+_pack_with_number = Struct(HEAD.format + "I").pack
 
 
 class ErrorCode(IntEnum):
@@ -53,11 +54,11 @@ def frame(kind: int, flags: int, stream_id: int, payload: bytes = b"") -> bytes:
 
 
 def reset(stream_id: int, code: ErrorCode) -> bytes:
-    return frame(RST_STREAM, 0, stream_id, code.to_bytes(4))
+    return _pack_with_number(4 << 8 | RST_STREAM, 0, stream_id, code)
 
 
 def window_update(stream_id: int, increment: int) -> bytes:
-    return frame(WINDOW_UPDATE, 0, stream_id, increment.to_bytes(4))
+    return _pack_with_number(4 << 8 | WINDOW_UPDATE, 0, stream_id, increment)
 
 
 def goaway(last_stream_id: int, code: ErrorCode = ErrorCode.NO_ERROR, reason: str = "") -> bytes:

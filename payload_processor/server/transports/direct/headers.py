@@ -15,6 +15,7 @@ _NAME = re.compile(rb":?[^\x00-\x20A-Z:\x7f-\xff]+")
 _BAD_VALUE = re.compile(rb"[\x00\r\n]|\A[ \t]|[ \t]\Z")
 _OF_HTTP_1 = {b"connection", b"proxy-connection", b"keep-alive", b"transfer-encoding", b"upgrade"}
 _REQUIRED = {b":method", b":scheme", b":path"}
+_NOT_POST, _OTHER_CONTENT = (405, "the method is not POST"), (415, "the content type is not gRPC's")
 _LENGTH = re.compile(rb"[0-9]{1,18}")
 
 
@@ -28,9 +29,8 @@ class Status(IntEnum):
 class Request(NamedTuple):
     """What one header block says. A block that is neither a request nor trailers is malformed."""
 
-    method: bytes
     path: bytes
-    content_type: bytes
+    not_grpc: tuple[int, str] | None  # the HTTP status that says so, and why
     content_length: int | None
     is_request: bool
     is_trailers: bool
@@ -81,10 +81,10 @@ def _request_of(fields: list[tuple[bytes, bytes]]) -> Request:
     method = values.get(b":method", b"")
     required = {b":method", b":authority"} if method == b"CONNECT" else _REQUIRED
     complete = pseudo | {b":authority"} == required | {b":authority"} and all(map(values.get, required))
+    is_grpc = values.get(b"content-type", b"").startswith(b"application/grpc")
     return Request(
-        method,
         values.get(b":path", b""),
-        values.get(b"content-type", b""),
+        _NOT_POST if method != b"POST" else None if is_grpc else _OTHER_CONTENT,
         int(lengths.pop()) if well_formed and lengths else None,
         is_request=well_formed and complete,
         is_trailers=well_formed and not pseudo,

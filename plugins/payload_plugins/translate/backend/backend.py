@@ -32,7 +32,7 @@ from payload_plugins.translate.provider import Call, Outgoing, provider_for
 from payload_plugins.translate.recall.memory import Memory
 from payload_plugins.translate.replies.translation import BackendTranslation
 from payload_processor import CycleState, Headers, InferenceRequest, PluginContext, Reject, dump_json
-from payload_processor.internal import folded_field, parameter_name, peek, plain_path, skim, split_keys
+from payload_processor.internal import folded_field, parameter_name, peek, plain_path, put_header, skim, split_keys
 
 _VERSION_AT_END = re.compile(r"/v\d[a-z\d]*$")
 _MAX_NAMED_FIELDS = 50
@@ -140,7 +140,7 @@ class Backend:
         else:
             call, neutral, dropped = draft.call, draft.request, draft.dropped
             query, raw = [], dump_json(call.body)
-            headers["content-type"] = "application/json"
+            put_header(headers, "content-type", "application/json")
         report = self._report([*dropped, *removed]) if dropped or removed else ""
         for name, value in call.headers.items():
             headers[name] = value
@@ -148,7 +148,7 @@ class Backend:
                 del headers[name]
         config.add_headers(headers)
         headers[":path"] = path = self._path(call.path, query)
-        headers[BACKEND_HEADER] = self.name
+        put_header(headers, BACKEND_HEADER, self.name)
         if raw is not None:
             del headers["content-encoding"]
         kind = CountTranslation if api in COUNTED_API else BackendTranslation

@@ -4,8 +4,11 @@ A field that the client left out, or set to a value that changes nothing, is Non
 counts as dropped until the provider takes it, so a provider cannot lose one by forgetting it.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from functools import cache
+from itertools import compress, repeat
+from operator import attrgetter, is_not
 from typing import Any, Literal
 
 from payload_plugins.translate.endpoints import Api
@@ -28,7 +31,6 @@ from payload_processor import Reject
 
 PLACES_MATTER = "places"  # in `reach`: something is named by its place in the whole conversation
 _NO_RULES = ModelRules()
-_NOT_SET: tuple[Any, ...] = (None, [])
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 32768, "max": 32768}
 
 
@@ -85,8 +87,16 @@ def _asks_for_something(name: str, value: Any) -> bool:
 
 
 @cache
-def _optional_fields(kind: Any) -> tuple[str, ...]:
-    return tuple(entry.name for entry in fields(kind) if not entry.metadata)
+def _optional_fields(kind: Any) -> tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]:
+    """Their names, and what gives their values."""
+    names = tuple(entry.name for entry in fields(kind) if not entry.metadata)
+    return names, attrgetter(*names, "api")  # with one name alone it would give no tuple
+
+
+def _given_fields(request: "Request", kind: Any) -> Iterable[str]:
+    """The optional fields of `kind` that are not None."""
+    names, values_of = _optional_fields(kind)
+    return compress(names, map(is_not, values_of(request), repeat(None)))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -116,9 +126,9 @@ class Request:
 
     def take_as(self, *same: str, **renamed: str) -> Json:
         """Takes fields, and returns those that are set under the provider's names: `take_as("seed", top_p="p")`."""
-        taken = {}
-        for name in (*same, *renamed):
-            self._taken.add(name)
+        names, taken = (*same, *renamed), {}
+        self._taken.update(names)
+        for name in names:
             if (value := getattr(self, name)) is not None and value != []:
                 taken[renamed.get(name, name)] = value
         return taken
@@ -144,8 +154,7 @@ class Request:
 
     def lost(self) -> list[str]:
         """What the backend will not get, by the neutral name where there is one."""
-        taken = self._taken
-        left = [name for name in self._optional() if name not in taken and getattr(self, name) not in _NOT_SET]
+        left = [name for name in self._given() if name not in self._taken and getattr(self, name) != []]
         return (
             [*left, *[name for name, _ in self._dropped], *self._provided] if self._dropped or self._provided else left
         )
@@ -173,8 +182,8 @@ class Request:
             name = "reasoning"
         return self.spellings.get(name) or _DETAILS.get(name, name)
 
-    def _optional(self) -> tuple[str, ...]:
-        return _optional_fields(type(self))  # type: ignore[arg-type]
+    def _given(self) -> Iterable[str]:
+        return _given_fields(self, type(self))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -308,15 +317,11 @@ class ChatRequest(GenerationRequest):
                     parts += part.content
         return parts
 
-    def _optional(self) -> tuple[str, ...]:
+    def _given(self) -> Iterable[str]:
         if self.passes_through:
             return ()
-        found = self._details()
-        return (
-            (*_optional_fields(ChatRequest), *[name for name in _DETAILS if name in found])
-            if found
-            else _optional_fields(ChatRequest)
-        )
+        given, found = _given_fields(self, ChatRequest), self._details()
+        return (*given, *[name for name in _DETAILS if name in found]) if found else given
 
     def _details(self) -> set[str]:
         """Those that it may have, in one walk in place of one for each."""
@@ -327,16 +332,25 @@ class ChatRequest(GenerationRequest):
         for message in self.messages:
             if message.name:
                 found.add("message_names")
-        for part in self.all_parts():
-            if part.cache:
-                found.add("cache_markers")
-            if type(part) is MediaPart:
-                found |= {"image_detail", "cited_documents"}
-            elif type(part) is ReasoningPart:
-                found.add("past_reasoning")
-            elif type(part) is ToolResultPart and part.is_error:
-                found.add("tool_errors")
+            for part in message.parts:
+                if type(part) is not TextPart or part.cache:
+                    _note_details(part, found)
         return found
+
+
+def _note_details(part: Part, found: set[str]) -> None:
+    if part.cache:
+        found.add("cache_markers")
+    if type(part) is ToolResultPart:
+        if part.is_error:
+            found.add("tool_errors")
+        for inner in part.content:
+            if type(inner) is not TextPart or inner.cache:
+                _note_details(inner, found)
+    elif type(part) is MediaPart:
+        found |= {"image_detail", "cited_documents"}
+    elif type(part) is ReasoningPart:
+        found.add("past_reasoning")
 
 
 @dataclass(slots=True, kw_only=True)

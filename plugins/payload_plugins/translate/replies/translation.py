@@ -33,7 +33,7 @@ from payload_processor import (
     load_json,
     scrub,
 )
-from payload_processor.internal import WireDialect, loaded, skim
+from payload_processor.internal import WireDialect, loaded, put_header, skim
 from payload_processor.streaming import EventDecoder, Frame, FrameDecoder, FrameSource, Limits, StreamError, Violation
 
 DROPPED_HEADER = "x-gateway-dropped-fields"
@@ -161,7 +161,7 @@ class BackendTranslation:
                 skim = mended.skim if isinstance(mended, NativeFrames) else None
                 return Decoding.streamed(mended, skim=skim) if mended else Decoding.native()
             return _WHOLE if self._dialect.is_known and not self._dialect.reply_is_media else Decoding.native()
-        response.headers["content-type"] = _EVENT_STREAM if self.wants_stream else _JSON
+        put_header(response.headers, "content-type", _EVENT_STREAM if self.wants_stream else _JSON)
         if self.wants_stream and isinstance(self._neutral, GenerationRequest):
             framing = self._provider.framing(self._neutral, self._content_type)
             if framing is not None:
@@ -229,14 +229,14 @@ class BackendTranslation:
             recognise_overflow(error, self._api)
 
     def _edit_headers(self, headers: Headers) -> None:
-        ours = "request-id" if self._dialect.vendor == "anthropic" else "x-request-id"
-        names = set(headers)
-        if self._neutral is not None and ours not in names:
-            for name in _REQUEST_IDS:
-                if name in names and name not in self._provider.config.remove_response_headers:
+        names, removed = {*headers}, self._provider.config.remove_response_headers
+        if self._neutral is not None and not names.isdisjoint(_REQUEST_IDS):
+            ours = "request-id" if self._dialect.vendor == "anthropic" else "x-request-id"
+            for name in () if ours in names else _REQUEST_IDS:
+                if name in names and name not in removed:
                     headers[ours] = headers[name]
                     break
-        for name in ("set-cookie", *self._provider.config.remove_response_headers):
+        for name in ("set-cookie", *removed) if removed or "set-cookie" in names else ():
             del headers[name]
         if self._dropped:
             headers[DROPPED_HEADER] = self._dropped

@@ -15,7 +15,7 @@ from payload_plugins.translate.routing.load import BUSY_CODE, Load, Place
 from payload_plugins.translate.routing.tally import Tally
 from payload_plugins.translate.routing.words import words_for_log
 from payload_processor import Attempt, CycleState, Decoding, Headers, InferenceResponse, Reject
-from payload_processor.internal import FallbackRoute, HttpCall, Origin, Route
+from payload_processor.internal import FallbackRoute, HttpCall, Origin, Route, put_header
 from payload_processor.streaming import StreamError
 
 ATTEMPTS_HEADER = "x-gateway-attempts"
@@ -109,8 +109,8 @@ class BackendRoute(Route):
 
     def _label(self, response: InferenceResponse) -> None:
         if attempts := len(self._state.attempts):
-            response.headers[BACKEND_HEADER] = self._backend
-            response.headers[ATTEMPTS_HEADER] = str(attempts)
+            put_header(headers := response.headers, BACKEND_HEADER, self._backend)
+            put_header(headers, ATTEMPTS_HEADER, str(attempts))
 
     def decode_body(self, response: InferenceResponse) -> None:
         self._translation.decode_body(response)
