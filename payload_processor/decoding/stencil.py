@@ -33,6 +33,7 @@ class Stencil:
     # Of the run.
     key: PartKey
     _mould: Mould
+    _text_at: int
     _pieces: Sequence[bytes]
 
     def __init__(self, normaliser: Normaliser, framing: FrameDecoder | None) -> None:
@@ -42,7 +43,7 @@ class Stencil:
         self._max_bytes = (framing or normaliser.limits).max_frame_bytes
         self._cut: Callable[[bytes], re.Match[bytes] | None] | None = None
         self.fixed: tuple[bytes, ...] = ()  # of the run's mould. Empty between runs.
-        self._tells = type(normaliser).on_skipped is not Normaliser.on_skipped
+        self.tells = type(normaliser).on_skipped is not Normaliser.on_skipped
         self._untold = ""  # text that the normaliser has not heard of
         self._misses = 0
 
@@ -52,73 +53,64 @@ class Stencil:
         can_unwrap = framing is None or type(framing) is SseDecoder or "payload_in" in vars(type(framing))
         return cls(normaliser, framing) if can_unwrap and "delta_field" in vars(type(normaliser)) else None
 
-    def text_in(self, chunk: bytes) -> str:
-        """Reads a chunk if it is exactly one frame that fits, and gives its text. The framing need not be fed it."""
-        if self._pending or not (text := self._fit(chunk)):
+    def text_in(self, chunk: bytes, is_framed: bool = False, is_read: bool = True) -> str:
+        """The text, if the chunk is exactly one frame that fits. The framing need not be fed it."""
+        if (cut := self._cut) is None:
+            if not self.fixed:
+                return ""
+            cut = self._cut = self._mould.pattern().fullmatch
+        if len(chunk) > self._max_bytes or (self._pending and not is_framed):
             return ""
-        if self._tells:
-            self._skip(text)
+        found = cut(chunk if self._unwrap is None else self._unwrap(chunk) or b"")
+        if found is None or (pieces := found.groups())[::2] != self.fixed:
+            return ""
+        try:
+            text: str = loads(pieces[self._text_at])
+        except JSONDecodeError:  # broken, or a string that needs `load_json`
+            return ""
+        self._misses = 0
+        if not is_read:
+            self._pieces = pieces
+        elif self.tells:
+            self.skip(text)
         return text
 
-    def frame_in(self, chunk: bytes) -> DeltaFrame | None:
+    def frame_in(self, chunk: bytes, is_framed: bool = False) -> DeltaFrame | None:
         """The same as a frame, which has yet to be read."""
-        if self._pending or not (text := self._fit(chunk)):
-            return None
-        return DeltaFrame(chunk, self._mould, self._pieces, text)
+        text = self.text_in(chunk, is_framed, False)
+        return DeltaFrame(chunk, self._mould, self._pieces, text) if text else None
 
     def fitting(self, frame: Frame) -> DeltaFrame | None:
         """The same for a frame that came among others, in pieces, or from a writer."""
         if type(frame) is DeltaFrame:
             return frame if frame.text and frame.mould.fixed == self.fixed else None
-        if self._unwrap or not (text := self._fit(frame.raw)):
-            return None
-        return DeltaFrame(frame.raw, self._mould, self._pieces, text)
+        return None if self._unwrap else self.frame_in(frame.raw, is_framed=True)
 
-    def take(self, frame: DeltaFrame) -> bool:
-        """Reads a frame if it fits."""
-        if frame.mould.fixed != self.fixed or not frame.text:
-            return False
+    def skip(self, text: str) -> None:
+        """Reads a frame that fits. Unless the stencil `tells` its normaliser, once in a run is enough."""
         self._misses = 0
-        if self._tells:
-            self._skip(frame.text)
-        return True
+        if self.tells:
+            self._untold += text
+            if len(self._untold) > _UNTOLD_CHARS:
+                self._tell()
 
     def delta(self, text: str, frame: Frame | None = None) -> Delta:
         """One more of the run's part."""
         kind, part, choice = self.key
         return kind(text, part, choice, frame=frame)
 
-    def _fit(self, raw: bytes) -> str:
-        if not self.fixed or len(raw) > self._max_bytes:
-            return ""
-        if (cut := self._cut) is None:
-            cut = self._cut = self._mould.pattern().fullmatch
-        found = cut(raw if self._unwrap is None else self._unwrap(raw) or b"")
-        if found is None or (pieces := found.groups())[::2] != self.fixed:
-            return ""
-        try:
-            text: str = loads(pieces[self._mould.text_at])
-        except JSONDecodeError:  # broken, or a string that needs `load_json`
-            return ""
-        self._misses, self._pieces = 0, pieces
-        return text
-
     def read(self, frame: Frame) -> list[Event]:
         """In place of the normaliser's own."""
-        if (fitting := self.fitting(frame)) and self.take(fitting):
+        if fitting := self.fitting(frame):
+            self.skip(fitting.text)
             return [self.delta(fitting.text, fitting)]
         self.put_away()
         self.learn(frame, events := self._normaliser.read(frame))
         return events
 
     def put_away(self) -> None:
-        self.fixed = ()
+        self.fixed, self._cut = (), None
         if self._untold:
-            self._tell()
-
-    def _skip(self, text: str) -> None:
-        self._untold += text
-        if len(self._untold) > _UNTOLD_CHARS:
             self._tell()
 
     def _tell(self) -> None:
@@ -139,5 +131,5 @@ class Stencil:
         else:
             model = DeltaFrame.cut(frame, field, payload=self._unwrap(frame.raw) or b"" if self._unwrap else None)
         if model and model.text == delta.text:
-            self.key = delta.key
+            self.key, self._text_at = delta.key, model.mould.text_at
             self._mould, self.fixed, self._cut = model.mould, model.mould.fixed, None

@@ -148,18 +148,18 @@ def test_a_stream_gives_the_same_either_way(monkeypatch, path, api, provider, ch
     plugins = CHAINS[chain] + ([{"type": "translate", "parameters": {"backends": [backend]}}] if provider else [])
     first = Random(path + api + chain).randrange(10**6)
     seeds, counts = range(first, first + STREAMS), Counter()
-    counting(monkeypatch, counts, Stencil, "_fit")
+    counting(monkeypatch, counts, Stencil, "text_in")
     counting(monkeypatch, counts, EventStage if CHAINS[chain] else StreamedFlow, "relay")
     with Harness(config(*plugins), limits=Limits(max_frame_bytes=900 if first % 4 == 0 else 100_000)) as gateway:
         quick = [play(gateway, plugins, path, api, seed) for seed in seeds]
-        assert counts.pop("_fit") > STREAMS
+        assert counts.pop("text_in") > STREAMS
         assert counts["relay"] > STREAMS or WATCH in plugins or OBEY in plugins
 
         monkeypatch.setattr(DeltaFrame, "cut", lambda *_, **__: None)
         monkeypatch.setattr(Sweep, "passes", lambda *_: False)
         for seed, expected in zip(seeds, quick, strict=True):
             assert play(gateway, plugins, path, api, seed) == expected
-    assert not counts["_fit"]
+    assert not counts["text_in"]
 
 
 def test_a_damaged_bedrock_frame_is_left_to_the_framing():
@@ -183,11 +183,11 @@ def test_a_subclass_is_shown_every_frame():
 def test_a_stream_that_does_not_fit_is_seldom_tried_again(monkeypatch):
     counts, decoder = Counter(), EventDecoder(ChatNormaliser())
     counting(monkeypatch, counts, ChatNormaliser, "delta_field")
-    counting(monkeypatch, counts, Stencil, "take")
+    counting(monkeypatch, counts, Stencil, "fitting")
     for number in range(50):
         data = sse(chunk({"content": "a"}, created=number)).encode()
         assert list(decoder.feed(data))[-1] == TextDelta("a")
     assert +counts == {"delta_field": 5}
     for _ in range(16):
         assert list(decoder.feed(data)) == [TextDelta("a")]
-    assert counts["take"] == 1
+    assert counts["fitting"] == 1

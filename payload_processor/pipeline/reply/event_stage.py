@@ -10,7 +10,7 @@ from payload_processor.api.events import Completed, Delta, Event, Failed, PartEn
 from payload_processor.api.following import MAX_FOLLOWED_CHARS
 from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.decoding.delta_frame import NUMBER_FIELD, DeltaFrame
+from payload_processor.decoding.delta_frame import NUMBER_FIELD, DeltaFrame, Mould
 from payload_processor.decoding.errors import StreamError, Violation
 from payload_processor.decoding.framing import FrameDecoder
 from payload_processor.decoding.stencil import Stencil, is_only_text
@@ -51,7 +51,7 @@ class EventStage:
         self._limits = limits
         self._waiting = list(steps)  # for their terminal event
         self.tolerant = tolerant
-        self._observed = all(step.plugin.declares("observes_only") for step in steps)
+        self.only_observes = all(step.plugin.declares("observes_only") for step in steps)
         self.normaliser = exchange.dialect.normaliser(_requested_model(exchange), limits)
         response.follow_billing(self.normaliser.billing)
         self._guards = [step for step in steps if step.plugin.declares("reads_all_text")]
@@ -59,13 +59,14 @@ class EventStage:
         self._sweep = Sweep(exchange.hooks, response, self._guards, finder, limits) if finder else None
         self.copies = Copies(are_guarded=self._sweep is not None)
         self._rewriter = exchange.dialect.rewriter(
-            limits, observed=self._observed, hide_usage=exchange.hide_usage, copies=self.copies
+            limits, observed=self.only_observes, hide_usage=exchange.hide_usage, copies=self.copies
         )
         self._delta_rewriter = self._rewriter if isinstance(self._rewriter, DeltaRewriter) else None
         self._ready: list[Frame] = []  # of the frames that waited in the sweep
         self._history: tuple[list[Event], list[Event]] | None = None  # what a whole reply said, and what was kept
         self.stencil = Stencil.of(self.normaliser, framing)
-        self._followers: list[Follower] | None = None  # of the stencil's run
+        self._followed: Mould | None = None  # of the stencil's run, once its hooks follow it
+        self._followers: list[Follower] = []
         self._writes_text_only = False  # in this run, an edit is known to change nothing else in a frame
         self.edited = False
         self.completed = False
@@ -85,27 +86,42 @@ class EventStage:
 
     def relay(self, frame: DeltaFrame) -> list[Frame] | None:
         """`process`, if the frame continues the last one's delta and all hooks follow its part. Otherwise None."""
-        stencil, text, edited = self.stencil, frame.text, None
-        if stencil is None:
+        if (stencil := self.stencil) is None or len(text := frame.text) > MAX_FOLLOWED_CHARS:
             return None
-        if (followers := self._followers) is None and stencil.fixed:
-            followers = self._followers = self._hooks.followers(self._steps, self._response, stencil.key)
-        if followers is None or len(text) > MAX_FOLLOWED_CHARS or not stencil.take(frame):
+        if frame.mould is not self._followed and not self._begin_following(stencil, frame):
             return None
-        started = perf_counter()
-        for step, follow, seconds in followers:
+        if stencil.tells:
+            stencil.skip(text)
+        edited = self.follow(text)
+        return [frame] if self.only_observes else self._rewrite_text(stencil, frame, edited)
+
+    def follow(self, text: str) -> str | None:
+        """Shows the hooks more of the run that `relay` last took. Gives what they let through, if they edited it."""
+        edited = None
+        for step, follow, seconds in self._followers:
             try:
+                if seconds is None:
+                    follow(text)
+                    continue
+                started = perf_counter()
                 kept = follow(text)
+                seconds.observe(perf_counter() - started)
             except Exception as error:
                 raise self._hooks.blamed(step, error) from None
-            finally:
-                seconds.observe((ended := perf_counter()) - started)
             if kept is not None and kept != text:
                 self._note_edit(step)
                 if not (text := (edited := kept)):
                     break
-            started = ended
-        return [frame] if self._observed else self._rewrite_text(stencil, frame, edited)
+        return edited
+
+    def _begin_following(self, stencil: Stencil, frame: DeltaFrame) -> bool:
+        if not stencil.fitting(frame):
+            return False
+        if (followers := self._hooks.followers(self._steps, self._response, stencil.key)) is None:
+            return False
+        stencil.skip("")
+        self._followed, self._followers = frame.mould, followers
+        return True
 
     async def process(self, frame: Frame) -> list[Frame]:
         """A frame that continues the last one's delta has no leftovers, and goes straight to the hooks."""
@@ -113,14 +129,14 @@ class EventStage:
             return await self._process(frame)
         if (frames := self.relay(fitting)) is not None:
             return frames
-        stencil.take(fitting)
+        stencil.skip(fitting.text)
         delta = old = stencil.delta(fitting.text, fitting)
         steps = iter(self._steps)
         for step in steps:
             result = self._hooks.start(step, (self._response, delta))
             if result is None or (type(result) is Pending and (result := await result) is None):
                 continue
-            is_edit = not self._observed and _edits_text(result, delta)
+            is_edit = not self.only_observes and _edits_text(result, delta)
             if (kept := result if is_edit else self._checked(step, delta, result)) is None:
                 continue
             self._note_edit(step)
@@ -133,7 +149,7 @@ class EventStage:
                 self._end_parts(kept, ())
             self._writes_text_only = fitting.mould.is_ours
             return self._rewriter.rewrite(fitting, [old], await self._run_steps(steps, [old], kept))
-        if self._observed:
+        if self.only_observes:
             return [fitting]
         return self._rewrite_text(stencil, fitting, None if delta is old else delta.text)
 
@@ -160,7 +176,7 @@ class EventStage:
     async def _process(self, frame: Frame, *, swept: bool = False) -> list[Frame]:
         if self.stencil:
             self.stencil.put_away()
-            self._followers = None
+            self._followed = None
         if self._sweep is not None and not swept and not self._sweep.passes(frame):
             try:
                 ready = await self._sweep.feed(frame)
@@ -216,7 +232,7 @@ class EventStage:
             return []
         frames = self._rewriter.rewrite(None, read, await self._run_hooks(read))
         # A rewriter that edits writes the end marker itself, and hooks that only watch leave a stream as it came.
-        return [*frames, *self._omissible_end] if self._observed and not self.tolerant else frames
+        return [*frames, *self._omissible_end] if self.only_observes and not self.tolerant else frames
 
     def skim(self, frames: Iterable[Frame]) -> None:
         """Reads what hooks will not see of a reply that has come whole, for its token counts."""
@@ -302,7 +318,7 @@ class EventStage:
 
     def _checked(self, step: Step, event: Event, result: Any) -> list[Event] | None:
         """A hook's replacement for `event`, or None if it comes to the same."""
-        if problem := events_problem(event, result, observes_only=self._observed):
+        if problem := events_problem(event, result, observes_only=self.only_observes):
             raise self._hooks.failed(step, HookMisuse(problem))
         if keeps_event(event, result):
             return None

@@ -7,12 +7,14 @@ from payload_processor.api.body import BodyInflater
 from payload_processor.api.compression import is_compressed
 from payload_processor.api.errors import Answer, Fault, Reject
 from payload_processor.api.events import Completed, Failed
+from payload_processor.api.following import MAX_FOLLOWED_CHARS
 from payload_processor.api.frames import Frame
 from payload_processor.api.response import EVENT_STREAM
 from payload_processor.api.translation import FrameSource, Skim
 from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.framing import FrameDecoder, last_frame_end
+from payload_processor.decoding.stencil import Stencil
 from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.calling.served import ServedResponse
 from payload_processor.pipeline.chain.chain import Chain
@@ -70,6 +72,7 @@ class StreamedFlow(ResponseFlow):
         self._ending = exchange.dialect.failure_ending(limits, passed_through=source is None)
         self._last_relayed = b""  # which `_ending` has yet to note
         self._skimmed: Iterable[Frame] | None = None  # of a chunk that `relay` has left to `feed`
+        self._watched: Stencil | None = None  # during a run that leaves as it came, and so needs no frames
         self._skim: Skim | None = None
         if not (self._chunks or self._inflater):
             stencil = self._stage.stencil if self._stage and self._decoder else None
@@ -94,22 +97,29 @@ class StreamedFlow(ResponseFlow):
         return inflater
 
     def relay(self, chunk: bytes) -> bytes | None:
-        if self._skim is None or self.progress is not RELAYING or self._skimmed is not None:
-            return None
+        stage = self._stage
         try:
+            if (watched := self._watched) and stage and len(chunk) <= MAX_FOLLOWED_CHARS:
+                if not (text := watched.text_in(chunk)):
+                    return None
+                stage.follow(text)
+                self._last_relayed = chunk
+                return chunk
+            if self._skim is None or self.progress is not RELAYING or self._skimmed is not None:
+                return None
             if (found := self._skim(chunk)) is None:
                 return None
             if self.tap:
                 self.tap(chunk)
-            frames = None
-            if type(found) is DeltaFrame:
-                frames = self._stage.relay(found) if self._stage else [found]
+            frames = None if type(found) is not DeltaFrame else stage.relay(found) if stage else [found]
         except Reject as error:
-            self._skimmed = _raising(error)
+            self._skimmed, self._watched = _raising(error), None
             return None
         if frames is None:
             self._skimmed = found if isinstance(found, list) else (found,)
             return None
+        if self._decoder and stage and stage.only_observes and not self.tap:
+            self._watched = stage.stencil
         output = b""
         for frame in frames:
             output = self._last_relayed = output + frame.raw
@@ -120,7 +130,7 @@ class StreamedFlow(ResponseFlow):
             return data if self._passes_rest() else b""
         if not end and (output := self.relay(data)) is not None:
             return output
-        skimmed, self._skimmed = self._skimmed, None
+        skimmed, self._skimmed, self._watched = self._skimmed, None, None
         try:
             complete = await (self._read(data, end) if skimmed is None else self._read_frames(skimmed))
             if self.progress is OPENING and self._is_framed and not complete:
@@ -134,6 +144,7 @@ class StreamedFlow(ResponseFlow):
         return self._noted(output)
 
     async def break_off(self, error: Reject) -> bytes:
+        self._watched = None
         return await self._end_with_error(error)
 
     def _noted(self, output: bytes) -> bytes:

@@ -21,7 +21,7 @@ class NativeFrames:
     def skim(self, data: bytes) -> Frame | None:
         if (stencil := self._stencil) is None or self._held or (frame := stencil.frame_in(data)) is None:
             return None
-        stencil.take(frame)
+        stencil.skip(frame.text)
         return frame
 
     def feed(self, data: bytes) -> Iterator[Frame]:
