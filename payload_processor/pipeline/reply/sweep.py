@@ -8,6 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from payload_processor.api.dialect import Text
 from payload_processor.api.errors import Reject
@@ -97,7 +98,7 @@ class Sweep:
         self._part = _FIRST_PART
         self._lanes: dict[Hashable, _Lane] = {}
         self._open: list[_Lane] = []
-        self._queue: deque[_Waiting] = deque()
+        self._queue: list[_Waiting] = []
         # Backends repeat their own fields in every chunk.
         self._results: dict[tuple[type[Delta], str], str] = {}
         self._remembered = 0
@@ -170,12 +171,10 @@ class Sweep:
             error.message, error.code = refusal.message, refusal.code
 
     def _ready(self) -> list[Frame]:
-        frames = []
-        while self._queue and not self._queue[0].fragments:
-            opened = self._queue.popleft().frame
-            self._budget.add(-len(opened.original.raw), -1)
-            frames.append(opened.closed())
-        return frames
+        ready = [waiting.frame for waiting in takewhile(lambda waiting: not waiting.fragments, self._queue)]
+        del self._queue[: len(ready)]
+        self._budget.add(-sum(len(opened.original.raw) for opened in ready), -len(ready))
+        return [opened.closed() for opened in ready]
 
     async def _checked(self, text: Text) -> str:
         """What guards let through of a whole text."""

@@ -16,34 +16,26 @@ from payload_plugins.guards.parts import PartFilters
 from payload_plugins.guards.pii.detecting import Detecting
 from payload_plugins.guards.pii.earlier_values import EarlierValues, WithEarlier, continues_history, leaves_history
 from payload_plugins.guards.pii.entities import Entity, rules_for
-from payload_plugins.guards.pii.masking import Masker, Scan
 from payload_plugins.guards.pii.mcp_results import count_numbers, loosen_output_schemas, rewrite_texts
 from payload_plugins.guards.pii.names import NameEntity, Names
-from payload_plugins.guards.pii.placeholders import KNOWN, MASKED_IN_REASONING, NAME, PLACEHOLDER, placeholder_for
+from payload_plugins.guards.pii.placeholders import KNOWN, MASKED_IN_REASONING, NAME, PLACEHOLDER
+from payload_plugins.guards.pii.reply_masking import ReplyMasking
 from payload_plugins.guards.pii.request_masking import RequestMasking, Rules
-from payload_plugins.guards.pii.restoring import (
-    AnyPlaceholder,
-    Placeholders,
-    PlaceholderScan,
-    ScanWithPlaceholders,
-)
+from payload_plugins.guards.pii.restoring import AnyPlaceholder, Placeholders
 from payload_plugins.guards.pii.split_values import SplitValues
 from payload_plugins.guards.scope import Directions, Guard, TrafficParameters, Unreadable
 from payload_plugins.guards.turns import Turns
 from payload_plugins.local_models.loading import ModelSource
 from payload_processor import (
     CycleState,
-    Delta,
     Event,
     InferenceRequest,
     InferenceResponse,
     McpMessage,
     PluginContext,
-    ReasoningDelta,
     Secret,
     Started,
     Text,
-    ToolCallDelta,
 )
 from payload_processor.internal import (
     Follow,
@@ -211,14 +203,14 @@ class RedactPii(Guard, PartFollower):
         return paced(self._mask_message(message, originals)) if is_needed else None
 
     def _mask_message(self, message: McpMessage, originals: dict[str, str]) -> Steps[None]:
-        mask, known, edits = self._reply_masking(), self._known(originals), self._action == "mask"
+        masking, edits = self._reply_masking(originals), self._action == "mask"
         numbers = count_numbers(message.result.get("structuredContent"))
         if edits and self.reads_replies:
             loosen_output_schemas(message.result)
         yield from rewrite_texts(
             message,
-            lambda: _scan(WholeScan(self._tries, originals) if self.reads_replies else None, known),
-            lambda name, value: originals[value] if name == KNOWN else mask(name, value),
+            lambda: masking.with_placeholders(WholeScan(self._tries, originals) if self.reads_replies else None),
+            masking.replace,
             masks=self.reads_replies,
             edits=edits,
         )
@@ -295,62 +287,26 @@ class RedactPii(Guard, PartFollower):
             return AnyPlaceholder(self._kinds, originals.is_meant)
         return Placeholders(originals) if originals else None
 
+    def _reply_masking(self, originals: Mapping[str, str]) -> ReplyMasking:
+        patterns, known = self._patterns if self.reads_replies else None, self._known(originals)
+        act = self._acting("response")
+        return ReplyMasking(patterns, self._skips_reasoning, self._key_bytes(), originals, known, act)
+
     def _reply_filters(self, originals: Mapping[str, str]) -> PartFilters:
-        known, mask = self._known(originals), self._reply_masking()
-
-        def replace(name: str, value: str) -> str:
-            return originals[value] if name == KNOWN else mask(name, value)
-
-        def replace_in_reasoning(name: str, value: str) -> str:
-            if name == KNOWN:
-                return value
-            mask(name, value)
-            return f"{MASKED_IN_REASONING}{name}>"
-
-        def open_filter(kind: type[Delta]) -> Masker | None:
-            # A signature may follow reasoning, so its placeholders stay: it must come back as it was written.
-            if kind is ReasoningDelta and (self._skips_reasoning or not self.reads_replies):
-                return None
-            # One pass masks and restores, so what is restored is never masked again.
-            values = PatternScan(self._patterns, originals) if self.reads_replies else None
-            scan = _scan(values, None if kind is ReasoningDelta else known)
-            form: Literal["arguments", "content"] = "arguments" if kind is ToolCallDelta else "content"
-            replacing = replace_in_reasoning if kind is ReasoningDelta else replace
-            return Masker(form, scan, replacing, quotes_numbers=self.reads_replies)
-
-        return PartFilters(open_filter, joins_parts=self.reads_replies)
+        return PartFilters(self._reply_masking(originals).open_filter, joins_parts=self.reads_replies)
 
     def _key_bytes(self) -> bytes | None:
         return self._own_key if self._key is None else self._key.value.encode("utf-8", "surrogateescape")
 
     def _acting(self, direction: Direction) -> Callable[[str, int], None]:
         """Serves one request or reply: takes the action on so many values of a kind."""
-        logged: set[str] = set()
+        return partial(self._act, direction, [])
 
-        def act(name: str, count: int) -> None:
-            if self._action == "mask":
-                self._masked.labels(name.lower(), direction).inc(count)
-            elif self._action == "block":
-                raise self.findings.denied(name.lower(), direction)
-            elif name not in logged:
-                logged.add(name)
-                self.findings.record(name.lower(), direction, would_be="masked")
-
-        return act
-
-    def _reply_masking(self) -> Callable[[str, str], str]:
-        """Serves one reply: takes the action on a value of a kind, and gives what stands in for it."""
-        key, act = self._key_bytes(), self._acting("response")
-
-        def mask(name: str, value: str) -> str:
-            act(name, 1)
-            return placeholder_for(key, name, value)
-
-        return mask
-
-
-def _scan(values: Scan | None, known: Placeholders | None) -> Scan:
-    if known is None:
-        assert values is not None
-        return values
-    return PlaceholderScan(known) if values is None else ScanWithPlaceholders(values, PlaceholderScan(known))
+    def _act(self, direction: Direction, logged: list[str], name: str, count: int) -> None:
+        if self._action == "mask":
+            self._masked.labels(name.lower(), direction).inc(count)
+        elif self._action == "block":
+            raise self.findings.denied(name.lower(), direction)
+        elif name not in logged:
+            logged.append(name)
+            self.findings.record(name.lower(), direction, would_be="masked")
