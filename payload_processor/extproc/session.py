@@ -115,7 +115,7 @@ class Session:
             elif (relay := side.relay) is None or (output := relay(chunk)) is None:
                 replies = side.on_body(chunk, False)
             else:  # by far the commonest
-                replies = wire.pieces("response_body", output, False) if output else []
+                replies = wire.chunk_replies(output)
                 if (exchange := self._exchange) is None or exchange.state.metadata == self._metadata:
                     return replies
             return self._settle(replies) if isinstance(replies, list) else self._settle_later(replies)

@@ -201,6 +201,19 @@ def pieces(kind: str, body: bytes, end: bool) -> list[bytes]:
     return replies
 
 
+def chunk_replies(body: bytes) -> list[bytes]:
+    """The `pieces` for some of a response that goes on."""
+    if 0 < len(body) <= _MAX_CHUNK_BYTES:
+        return [_before_reply_chunk(len(body)) + body]
+    return pieces("response_body", body, False) if body else []
+
+
+@cache
+def _before_reply_chunk(size: int) -> bytes:
+    before, _ = _around_piece("response_body", size, False)
+    return before
+
+
 @lru_cache(maxsize=4096)
 def _around_piece(kind: str, size: int, end: bool) -> tuple[bytes, bytes]:
     """What protobuf writes before and after a body depends only on its length, and building it is slow."""

@@ -26,7 +26,8 @@ from payload_processor.pipeline.chain.trace import Trace
 log = logging.getLogger(__name__)
 _TIMEOUT_CODE = "hook_timeout"
 _Error = TypeVar("_Error", bound=BaseException)
-Follower = tuple[Step, Follow, Series]  # and the series that times it
+# With the series that times it, unless it only counts: that edits nothing, and takes less time than timing it would.
+Follower = tuple[Step, Follow, Series | None]
 
 
 def internal_error() -> Fault:
@@ -109,13 +110,13 @@ class HookCaller:
         found = []
         for step in steps:
             plugin = step.plugin.instance
-            if step.supervised or step.seconds is None or not isinstance(plugin, PartFollower):
+            if step.supervised or not isinstance(plugin, PartFollower):
                 return None
             if (follow := plugin.follow_part(self._state, response, key)) is None:
                 return None
             if self._trace:
                 follow = partial(_traced, self._trace, step, response, key, follow)
-            found.append((step, follow, step.seconds))
+            found.append((step, follow, None if step.plugin.declares("counts_only") else step.seconds))
         return found
 
     def _supervision_of(self, plugin: Plugin) -> Supervision:
