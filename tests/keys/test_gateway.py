@@ -210,7 +210,7 @@ def burst(gateway, name, **fields):
     return [one.result() for one in sent]
 
 
-def test_100_agents_with_short_replies_are_all_served_by_a_budget_that_holds_23_reservations(gateway, backend):
+def test_100_agents_with_short_replies_are_all_served_by_a_budget_that_holds_24_reservations(gateway, backend):
     backend.script = reply(stream=True)
     assert Counter(answer.status_code for answer in burst(gateway, "a")) == {200: 100}
     assert {request.body["max_tokens"] for request in backend.requests} == {128_000}
@@ -234,13 +234,13 @@ def test_100_agents_that_never_stop_get_less_than_twice_the_budget(gateway, back
     together = threading.Event()
 
     def script(request):
-        if len(backend.requests) >= 23:
+        if len(backend.requests) >= 24:
             together.set()
         return Script(chunks=[together, *head, *tail])
 
     backend.script = script
     answers = burst(gateway, "b")
-    assert Counter(answer.status_code for answer in answers) == {200: 23, 429: 77}
+    assert Counter(answer.status_code for answer in answers) == {200: 24, 429: 76}
     assert 20_000 < sum(answer.text.count("four") for answer in answers) <= 40_000
 
 
