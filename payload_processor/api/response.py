@@ -1,26 +1,35 @@
 """The backend's response."""
 
+from collections.abc import Callable
 from typing import Any
 
 from payload_processor.api.billing import Billing
 from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
-from payload_processor.api.dialect import Text
+from payload_processor.api.dialect import Dialect, Text
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.events import Usage
 from payload_processor.api.headers import Headers
 from payload_processor.api.jsoncodec import JsonError, dump_json, load_json
+from payload_processor.api.limits import Limits
 from payload_processor.api.message import HttpMessage
 
 EVENT_STREAM = "text/event-stream"
+_OK = frozenset(map(str, range(200, 300)))
 
 
 class ResponseBody(Body):
     """`model`, `usage` and `billing` are what the backend has said so far, if the body is being read as events."""
 
-    model = ""
-    usage: Usage | None = None
-    billing: Billing | None = None
-    _loaded: tuple[bytes, Any] | None = None
+    __slots__ = ("_loaded", "billing", "model", "usage")
+
+    def __init__(
+        self, headers: Headers, dialect: Dialect, raw: bytes, limits: Limits, hold: Callable[[int], None] | None
+    ) -> None:
+        super().__init__(headers, dialect, raw, limits, hold)
+        self.model = ""
+        self.usage: Usage | None = None
+        self.billing: Billing | None = None
+        self._loaded: tuple[bytes, Any] | None = None
 
     def loaded(self) -> Any:
         """The bytes as JSON, for those who only read. They share one parsing. Raises JsonError."""
@@ -38,7 +47,7 @@ class ResponseBody(Body):
         self._loaded = None
 
     def _parse(self, raw: bytes) -> Parsed:
-        content_type, ok = media_type_of(self._headers), 200 <= int(self._headers.get(":status", 0)) < 300
+        content_type, ok = media_type_of(self._headers), self._headers.get(":status") in _OK
         if content_type == EVENT_STREAM and self._dialect.generates and ok:
             reply, length = self._dialect.open_stream(raw, self._limits.for_whole_reply())
             if raw[length:].strip():  # no hook is shown what follows the end marker, so the client is not either
@@ -91,7 +100,7 @@ class InferenceResponse(HttpMessage):
 
     @property
     def ok(self) -> bool:
-        return 200 <= int(self._headers.get(":status", 0)) < 300
+        return self._headers.get(":status") in _OK
 
     @property
     def usage(self) -> Usage | None:

@@ -87,12 +87,16 @@ class ResponseSide:
         else:
             flow = open_decoded(exchange, chain, decoded)
         self._flow, self._status = flow, flow.response.status
-        return self._start(flow, end, is_sure)
+        return self._after_header_hooks(flow, end, is_sure) if chain.headers else self._begin(flow, end, is_sure)
 
-    async def _start(self, flow: ResponseFlow, end: bool, is_sure: bool) -> list[bytes]:
+    async def _after_header_hooks(self, flow: ResponseFlow, end: bool, is_sure: bool) -> list[bytes]:
         await flow.start(can_hold=end or self._mode != pb.STREAMED)
+        replies = self._begin(flow, end, is_sure)
+        return replies if isinstance(replies, list) else await replies
+
+    def _begin(self, flow: ResponseFlow, end: bool, is_sure: bool) -> wire.Replies:
         if end:
-            return await self._end_without_body(flow)
+            return self._end_without_body(flow)
         if not flow.chain.needs_body or self._status == 101:
             self._flow = None
             if flow.response.content.has_lost_edits():

@@ -96,7 +96,8 @@ class WireDialect(Dialect):
         self.endpoint = endpoint or self.name
 
     def check_keys(self, body: dict[str, Any]) -> None:
-        check_key_case(body, self.known_fields)
+        if not body.keys() <= self.known_fields:
+            check_key_case(body, self.known_fields)
         if not self._settings.isdisjoint(body):
             settings = [value for name, value in body.items() if name in self._settings]
             check_key_case_below(settings, self._inner_fields, self._containers)

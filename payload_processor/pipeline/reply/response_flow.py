@@ -64,7 +64,7 @@ class ResponseFlow(ABC):
             self.progress = RELAYING
 
     async def start(self, *, can_hold: bool) -> None:
-        """`can_hold` says that the headers can still change when the body comes."""
+        """Needed only for header hooks. `can_hold` says that the headers can still change when the body comes."""
         await self.run_header_hooks()
 
     def relay(self, chunk: bytes) -> bytes | None:

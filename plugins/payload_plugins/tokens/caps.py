@@ -1,5 +1,6 @@
 """The most that a request can make a model write."""
 
+from functools import cache
 from typing import Any
 
 from payload_plugins.common.fields import FieldPath
@@ -56,11 +57,17 @@ def cap_output(request: InferenceRequest, default: int, chat_field: str) -> int:
 def _given_caps(request: InferenceRequest) -> list[tuple[dict[str, Any], str, int, bool]]:
     """Each with the object that holds it, its name there, and whether it is the API's own field."""
     dialect, body, caps = request.dialect, skim(request), []
-    for field in dialect.output_limit_fields + dialect.output_limit_overrides:
+    fields, overrides = dialect.output_limit_fields, dialect.output_limit_overrides
+    for field in fields if _outer_names(overrides).isdisjoint(body) else fields + overrides:
         holder, name = _inner(body, place) if "." in (place := dialect.place_of(body, field)) else (body, place)
         if name in holder and (cap := _whole_number(holder, name)) is not None:
-            caps.append((holder, name, cap, field in dialect.output_limit_fields))
+            caps.append((holder, name, cap, field in fields))
     return caps
+
+
+@cache
+def _outer_names(fields: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(field.partition(".")[0] for field in fields)
 
 
 def _inner(body: dict[str, Any], place: str) -> tuple[dict[str, Any], str]:

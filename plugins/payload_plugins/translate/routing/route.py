@@ -42,11 +42,11 @@ class BackendRoute(Route):
     """Serves one request. The reply's headers name the backend and the number of attempts."""
 
     _is_grouped = False
-    _place: Place | None = None  # at the backend, if its open requests are counted
 
     def __init__(self, state: CycleState, tally: Tally) -> None:
         self._state = state
         self._tally = tally
+        self._place: Place | None = None  # at the backend, if its open requests are counted
         self._translation: BackendTranslation
         self._backend = ""
         self._model = ""
