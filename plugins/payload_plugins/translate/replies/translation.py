@@ -247,7 +247,7 @@ class BackendTranslation:
 
     def _dialect_writer(self, limits: Limits) -> _Writing:
         if isinstance(self._neutral, ResponsesRequest):
-            items = self._neutral.reply_writer(limits, self.carrier)
+            items = self._neutral.reply_writer(limits, self.carrier, is_streamed=self.wants_stream)
             return _Writing(items.write, items.more)
         writer = self._dialect.writer(include_usage=self._include_usage or not self.wants_stream, limits=limits)
         write: _Write = writer.write
@@ -281,7 +281,11 @@ class BackendTranslation:
                 response.raw = dump_json(reply)
                 return
             frames = self._writer(self._provider.limits.for_whole_reply()).write(events)
-        response.raw = _joined(frames) if self.wants_stream else dump_json(self._dialect.assemble(frames))
+        if self.wants_stream:
+            response.raw = _joined(frames)
+        else:
+            reply = self._dialect.assemble(frames)
+            response.raw = dump_json(request.whole_reply(reply) if isinstance(request, ResponsesRequest) else reply)
 
     def _decode_embeddings(self, request: EmbeddingsRequest, response: InferenceResponse) -> None:
         body = _loaded(response)

@@ -44,12 +44,18 @@ class ResponsesRequest(ChatRequest):
     reply_fields: Json = field(default_factory=dict)
     calls: dict[str, dict[str, str]] = field(default_factory=dict)
 
-    def reply_writer(self, limits: Limits, carrier: ItemCarrier | None) -> ResponsesWriter:
+    def reply_writer(self, limits: Limits, carrier: ItemCarrier | None, *, is_streamed: bool) -> ResponsesWriter:
+        """Three events repeat the tools, which are long. A reply that is not streamed gets them from `whole_reply`."""
         # Not the backend's id: some servers repeat theirs, and LangChain keeps one message for each id.
         fields = {"id": "resp_" + secrets.token_hex(16), **self.reply_fields}
+        if not is_streamed:
+            fields["tools"] = []
         if carrier:
             return CarryingWriter(limits, fields, self.calls, carrier)
         return ResponsesWriter(limits, fields=fields, calls=self.calls)
+
+    def whole_reply(self, assembled: Json) -> Json:
+        return {**assembled, "tools": self.reply_fields["tools"]}
 
 
 def read_responses(body: Json) -> ResponsesRequest:
@@ -111,8 +117,8 @@ def _read_input(fields: Fields, toolbox: Toolbox) -> ItemReader:
         fields.rest["input"] = [{"role": "user", "content": fields.rest["input"]}]
     if not isinstance(fields.rest.get("input", []), list):
         raise invalid("input must be a string or a list.")
-    for item in fields.children("input"):
-        items.read(item)
+    for index, item in enumerate(fields.items("input")):
+        items.read(Fields(item, "input", fields, index))
     if "input.item_reference" in items.unread and all(message.role == "system" for message in items.messages):
         raise not_stored("item_reference")
     if not items.messages:

@@ -93,10 +93,11 @@ class ItemReader:
 
     def _add(self, role: _Role, parts: list[Part]) -> None:
         """One turn of the model is spread over several items."""
-        if role == "assistant" and self.messages and self.messages[-1].role == role:
-            self.messages[-1].parts += parts
+        messages = self.messages
+        if role == "assistant" and messages and messages[-1].role == role:
+            messages[-1].parts += parts
         elif parts or role != "assistant":
-            self.messages.append(Message(role, parts))
+            messages.append(Message(role, parts))
 
     def _leave_out(self, item: Fields, kind: str) -> None:
         item.rest.clear()
@@ -188,8 +189,11 @@ class ItemReader:
             found = self._toolbox.add(item.children("tools"))
             text = f"You can now call these tools: {', '.join(found)}" if found else "No tools were found."
             return ToolResultPart(call_id, [TextPart(text)])
-        item.any("namespace")
-        return ToolResultPart(call_id, self._content(item, "output"), False, item.text("name") or "")
+        result = ToolResultPart(call_id, self._content(item, "output"))
+        if item.rest:
+            item.any("namespace")
+            result.name = item.text("name") or ""
+        return result
 
 
 def _image(fields: Fields) -> MediaPart:

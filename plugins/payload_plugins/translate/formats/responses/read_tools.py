@@ -69,7 +69,8 @@ class Toolbox:
         if kind.startswith("tool_search"):
             return self._name(_SEARCH)
         name = call.required_text("name")
-        return self._name((call.text("namespace") or _DEFAULT_NAMESPACE, name))
+        identity = call.text("namespace") or _DEFAULT_NAMESPACE, name
+        return self._names.get(identity) or self._name(identity)
 
     def calls(self) -> dict[str, dict[str, str]]:
         """What a call of each name stands for. Prompts speak of tools by the client's names, so models use those."""
