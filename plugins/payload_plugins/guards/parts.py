@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable
 from os.path import commonprefix
 from typing import Protocol
 
-from payload_plugins.guards.matching.pacing import BLOCK_CHARS, Steps, blocks, paced
+from payload_plugins.guards.matching.pacing import Steps, blocks, paced
 from payload_processor import Completed, Delta, Event, PartEnded, ReasoningDelta, Signature, TextDelta, ToolCallDelta
 from payload_processor.internal import Follow, PartKey, keep_text
 
 _JOINED = (TextDelta, ReasoningDelta)
+_FED_CHARS = 8192  # between two yields
 
 
 class Filter(Protocol):
@@ -84,7 +85,7 @@ class PartFilters:
                 if end and (joined := self._open_filter(type(event))):
                     part = _Continued(end, joined, part)
                 self._filters[key] = part
-            if len(event.text) > BLOCK_CHARS:
+            if len(event.text) > _FED_CHARS:
                 return paced(_in_blocks(part, event))
             text = part.feed(event.text, False)
             return None if text == event.text else [event.with_text(text)] if text else _instead(event, text)
@@ -123,7 +124,7 @@ class PartFilters:
 
 def _in_blocks(part: Filter, delta: Delta) -> Steps[list[Event] | None]:
     pieces = []
-    for block, _ in blocks(delta.text):
+    for block, _ in blocks(delta.text, _FED_CHARS):
         pieces.append(part.feed(block, False))
         yield
     text = "".join(pieces)

@@ -48,16 +48,17 @@ class Decoder:
             self._decide(piece)
         if self.unfinished:
             piece, self.unfinished = self.unfinished + piece, ""
-        is_ascii = piece.isascii()
-        if not is_ascii:
+        has_surrogate = False
+        if not piece.isascii():
             piece = piece.replace(EDGE, "\ufffd").replace(QUOTE, "\ufffd")
+            has_surrogate = _has_surrogate(piece)
         if self.is_json:
             piece = piece.replace('"', QUOTE)
-            if not is_ascii and _has_surrogate(piece):
+            if has_surrogate:
                 piece = self._decode(_JSON_UNITS, piece, final)
             elif "\\" in piece:
                 piece = self._decode(_ESCAPES, piece, final)
-        elif not is_ascii and _has_surrogate(piece):
+        elif has_surrogate:
             piece = self._decode(_PLAIN_UNITS, piece, final)
         self.length += len(piece)
         return piece
@@ -122,7 +123,7 @@ def has_escapes(source: str, is_json: bool) -> bool:
 
 def _has_surrogate(text: str) -> bool:
     try:
-        text.encode("utf-16-le")  # several times as quick as a search
+        text.encode("utf-16")  # several times as quick as a search
     except UnicodeEncodeError:
         return True
     return False

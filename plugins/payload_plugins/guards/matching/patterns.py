@@ -222,8 +222,10 @@ class PatternScan:
         patterns, text, self._reached = self._patterns, self._text + piece, None
         index = len(self._text) - self.held
         if LEAST_SIEVED_CHARS < len(text) - index <= SIEVED_CHARS and patterns.sieve is not None:
-            found = patterns.sieve.search(narrowed(text), index - 1)
-            index = found.start() + 1 if found else len(text)
+            # Without the last word, the search seldom finds a match that is cut short, which would double its cost.
+            end = text.rfind(" ", max(index, len(text) - _SKIMMED_CHARS)) + 1 or len(text)
+            found = patterns.sieve.search(narrowed(text[:end]), index - 1)
+            index = found.start() + 1 if found else end
             passed = max(index - BEFORE_CHARS, 0)
             text, index, self._offset = text[passed:], index - passed, self._offset + passed
         ahead = _Lookahead(text)

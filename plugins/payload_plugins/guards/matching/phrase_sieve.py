@@ -22,11 +22,12 @@ _BYTE = re.compile(rb"( +)|.", re.DOTALL)
 
 @lru_cache(16384)
 def _outline_of(character: str) -> str:
-    return '"' if character == QUOTE else "".join(c for c in fold(character) if not unicodedata.combining(c))
+    return "".join(c for c in fold(character) if not unicodedata.combining(c))
 
 
 def outline(text: str) -> bytes:
     """ASCII is left as it is: the pattern has each of its spellings."""
+    text = text.replace(QUOTE, '"')
     encoded = text.encode("utf-8", "surrogatepass")
     if len(encoded) > len(text):
         others = set(encoded.translate(None, _ASCII).decode("utf-8", "surrogatepass"))

@@ -119,11 +119,13 @@ class PlaceholderScan:
         self.held = 0
 
     def skim(self, piece: str) -> bool:
-        if self.held or "<" in piece or (("_" in piece or "%" in piece) and _DIGEST.search(piece)):
+        if self.held or "<" in piece:
             return False
         if self._may_end_with(piece[-2:]) and self._known.spellings.beginning.search(
             self._before[-1] + piece[-_MAX_HEAD_CHARS:], 1
         ):
+            return False
+        if ("_" in piece or "%" in piece) and _DIGEST.search(piece):
             return False
         self._offset += len(piece)
         self._before = piece or self._before
