@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cache, lru_cache
 from math import isfinite
 from struct import Struct, calcsize
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import struct_pb2
 from google.protobuf.message import DecodeError
@@ -22,6 +22,7 @@ FRAMING_HEADERS = ("content-length", "transfer-encoding", "connection", "host")
 # Envoy ends every message with its field 8, `metadata_context`, which is empty unless it is set to forward some.
 NO_CONTEXT = b"\x42\x00"
 _MAX_CHUNK_BYTES = 4096
+_MAX_KEPT_CHARS = 32  # enough for the name of a backend
 _STRUCT_CODES = {int: "d", float: "d", bool: "?"}  # as protobuf writes each in a `Value`
 Changes = Mapping[str, str | Sequence[str]]
 Push = Callable[[list[bytes]], Awaitable[None]]
@@ -238,34 +239,53 @@ def immediate(local: LocalReply) -> bytes:
 # The next two are appended to a reply: protobuf merges messages that are joined.
 
 
+class _Layout(NamedTuple):
+    """Of all metadata with the same names and types."""
+
+    numbers: tuple[str, ...]  # the names of numbers and flags
+    pack: Callable[..., bytes]  # writes those
+    pieces: list[Any]  # its arguments, with a gap for each value
+    others: tuple[str, ...]
+
+
 def metadata(values: dict[str, Any]) -> bytes:
-    """A stream sends its counts every few tokens, so those are put into a layout that is kept."""
-    if (layout := _layout(*values, *map(type, values.values()))) and isfinite(sum(values.values())):
-        pack, pieces = layout[0], layout[1].copy()
-        pieces[1::2] = values.values()
-        return pack(*pieces)
-    message = pb.ProcessingResponse()
-    message.dynamic_metadata.get_or_create_struct(METADATA_NAMESPACE).update(_struct_value(values))
-    return message.SerializeToString()
+    """Put together from pieces that are kept, since protobuf is slow to build what a stream sends every few tokens."""
+    numbers, pack, pieces, others = _layout(*values, *map(type, values.values()))
+    pieces = pieces.copy()
+    pieces[1::2] = given = [*map(values.__getitem__, numbers)]
+    if not all(map(isfinite, given)):
+        return metadata(_struct_value(values))
+    struct = pack(*pieces)
+    for name in others:
+        is_short = type(value := values[name]) is str and len(value) <= _MAX_KEPT_CHARS
+        struct += _kept_field(name, value) if is_short else _field(name, value)
+    return _before_metadata(len(struct)) + struct
 
 
 @lru_cache(maxsize=64)
-def _layout(*names_and_kinds: Any) -> tuple[Callable[..., bytes], list[Any]] | None:
-    """What packs such metadata, and its arguments with a gap for each value. None unless all are numbers or flags."""
+def _layout(*names_and_kinds: Any) -> _Layout:
     count = len(names_and_kinds) // 2
-    names, kinds = names_and_kinds[:count], names_and_kinds[count:]
-    if not (names and _STRUCT_CODES.keys() >= set(kinds)):
-        return None
-    befores, size = [], 0
-    for name, kind in zip(names, kinds, strict=True):
-        (struct := struct_pb2.Struct()).update(_struct_value({name: kind()}))
-        befores.append((field := struct.SerializeToString())[: -calcsize(_STRUCT_CODES[kind])])
-        size += len(field)
-    befores[0] = _before_metadata(size) + befores[0]
-    codes = "".join(f"{len(before)}s{_STRUCT_CODES[kind]}" for before, kind in zip(befores, kinds, strict=True))
-    return Struct("<" + codes).pack, [piece for before in befores for piece in (before, None)]
+    kinds = dict(zip(names_and_kinds[:count], names_and_kinds[count:], strict=True))
+    numbers = {name: _STRUCT_CODES[kind] for name, kind in kinds.items() if kind in _STRUCT_CODES}
+    layout = "<"
+    pieces: list[bytes | None] = []
+    for name, code in numbers.items():
+        before = _field(name, kinds[name]())[: -calcsize(code)]
+        layout += f"{len(before)}s{code}"
+        pieces += (before, None)
+    return _Layout(tuple(numbers), Struct(layout).pack, pieces, tuple(name for name in kinds if name not in numbers))
 
 
+def _field(name: str, value: Any) -> bytes:
+    struct = struct_pb2.Struct()
+    struct.update(_struct_value({name: value}))
+    return struct.SerializeToString()
+
+
+_kept_field = lru_cache(maxsize=256)(_field)
+
+
+@lru_cache(maxsize=256)
 def _before_metadata(size: int) -> bytes:
     """Our namespace's struct ends the message, inside four fields that each begin with their length."""
     name = METADATA_NAMESPACE.encode()

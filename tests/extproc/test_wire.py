@@ -50,3 +50,8 @@ def test_metadata_is_what_protobuf_would_write():
         expected = pb.ProcessingResponse()
         expected.dynamic_metadata.get_or_create_struct(wire.METADATA_NAMESPACE).update(given)
         assert MessageToDict(pb.ProcessingResponse.FromString(wire.metadata(given))) == MessageToDict(expected)
+
+
+def test_metadata_has_null_for_a_number_that_json_lacks():
+    message = pb.ProcessingResponse.FromString(wire.metadata({"a": float("nan"), "b": 1, "c": [float("inf")]}))
+    assert MessageToDict(message.dynamic_metadata) == {wire.METADATA_NAMESPACE: {"a": None, "b": 1, "c": [None]}}
