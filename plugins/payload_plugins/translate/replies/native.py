@@ -25,8 +25,7 @@ class NativeFrames:
         return frame
 
     def feed(self, data: bytes) -> Iterator[Frame]:
-        frame = self._stencil.frame_in(data) if self._stencil else None
-        return self._checked((frame,) if frame else self._framing.feed(data))
+        return self._checked(self._framing.feed(data))
 
     def end(self) -> Iterator[Frame]:
         yield from self._checked(self._framing.end(self._normaliser.is_end_marker))
