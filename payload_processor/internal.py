@@ -12,7 +12,7 @@ from payload_processor.api.credentials import (
 from payload_processor.api.errors import Fault
 from payload_processor.api.events import PartKey
 from payload_processor.api.files import FileChanges, config_path, file_text, looks
-from payload_processor.api.following import Follow, PartFollower, keep_text
+from payload_processor.api.following import Follow, PartFollower, SteadyGuard, keep_text
 from payload_processor.api.headers import assigned_headers, put_header
 from payload_processor.api.http import HttpCall, Incoming, ReplyTooLarge
 from payload_processor.api.jsoncodec import repeats_a_key
@@ -100,6 +100,7 @@ __all__ = [
     "Skim",
     "Spending",
     "Standing",
+    "SteadyGuard",
     "Stencil",
     "UnreadCall",
     "WireDialect",

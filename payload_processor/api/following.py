@@ -1,4 +1,4 @@
-"""How a built-in event hook takes the later deltas of a part as bare text, which spares making events of them."""
+"""What built-in event hooks offer beyond their events, so that they need not be given every text as an event."""
 
 from collections.abc import Callable
 
@@ -12,11 +12,21 @@ Follow = Callable[[str], str | None]
 
 
 class PartFollower:
+    """Takes the later deltas of a part as bare text."""
+
     def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
         """What `process_response_event` would do with the part's next deltas, until any other event comes.
 
         With None the next one comes as an event, and the question is asked again.
         """
+        raise NotImplementedError
+
+
+class SteadyGuard:
+    """Always does the same with the same leftover, and records nothing of one that it leaves unchanged."""
+
+    def basis(self, state: CycleState) -> str | None:
+        """Names who asks, and all else of the request that bears on that. None if it is not steady in this one."""
         raise NotImplementedError
 
 

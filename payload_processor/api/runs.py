@@ -43,6 +43,12 @@ class Run(Unparsed):
             self._saved = SavedRun(compact_turns(self.turns))
         return self._saved
 
+    def swap(self, saved: SavedRun) -> bool:
+        """Makes it stand for other turns, unless its own have been parsed. Call `look_for_edits` afterwards."""
+        if self._turns is None:
+            self._saved = saved
+        return self._turns is None
+
     def with_equal(self, turns: list[Any]) -> "Run":
         return Run(self._saved, turns)
 

@@ -20,6 +20,7 @@ from payload_processor import CycleState, Headers, InferenceRequest, Reject, Tex
 from payload_processor.dialects import dialect_for
 from payload_processor.internal import guarded_texts
 from payload_processor.pipeline.history import division
+from payload_processor.pipeline.reply.sweep import Sweep
 from payload_processor.testing import BackendReply
 from tests.guards.support import (
     APIS_WITH_TOOLS,
@@ -253,3 +254,39 @@ def test_a_value_is_masked_though_a_plugin_between_two_guards_copied_the_message
     gateway = harness(config(deny("blue bird"), {"type": f"{__name__}:Copier"}, redact()))
     for body in (chat(EMAIL), chat(FILLER, EMAIL), chat(FILLER, EMAIL)):
         assert gateway.send(body).upstream.body["messages"][-1]["content"] == "<EMAIL>"
+
+
+def test_a_masked_run_is_not_read_again_and_its_values_are_still_restored(harness, monkeypatch):
+    read = []
+    monkeypatch.setattr(turns, "guarded_texts", lambda request, at: read.append(at) or guarded_texts(request, at))
+    gateway, body = harness(config(restoring())), chat(FILLER, *(f"Turn {number}." for number in range(40)))
+    for turn in body["messages"][1::2]:
+        turn["role"] = "assistant"
+    body["messages"][8]["content"] = f"Write to {EMAIL}."
+    for _ in range(5):
+        read.clear()
+        result = gateway.send(body, BackendReply.saying(TextDelta(MASKED)))
+        assert (result.upstream.body["messages"][8]["content"], result.text) == (f"Write to {MASKED}.", EMAIL)
+    assert read == [""]
+
+
+def echoing(instructions):
+    reply = json.loads(BackendReply.saying(TextDelta("Hello."), path=RESPONSES, stream=False).raw)
+    return BackendReply(json.dumps(reply | {"instructions": instructions}).encode())
+
+
+def test_what_a_reply_repeats_is_read_once_for_each_client_and_set_of_placeholders(harness, monkeypatch):
+    shown, show = [], Sweep._show
+    monkeypatch.setattr(Sweep, "_show", lambda self, events, part: shown.append(events) or show(self, events, part))
+    gateway = harness(config(deny("blue bird"), restoring()))
+
+    def send(key, asked, repeated):
+        shown.clear()
+        body = {"model": "m", "store": False, "input": asked}
+        result = gateway.send(body, echoing(FILLER + repeated), path=RESPONSES, headers={"x-api-key": key})
+        was_read = any(events[0].text.startswith(FILLER) for events in shown)
+        return was_read, result.body.get("instructions", "").removeprefix(FILLER) or result.status
+
+    assert [send(key, "Hi", MASKED) for key in "aab"] == [(True, MASKED), (False, MASKED), (True, MASKED)]
+    assert [send("a", EMAIL, MASKED) for _ in range(2)] == [(True, EMAIL)] * 2
+    assert [send("a", "Hi", "blue bird") for _ in range(2)] == [(True, 403)] * 2

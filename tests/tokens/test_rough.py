@@ -10,7 +10,7 @@ from bench import agents, prompts
 from bench.traffic import CHAT, MESSAGES, RESPONSES, Script
 from payload_plugins.tokens.estimate import estimate_input
 from payload_plugins.tokens.rough import rough_input
-from payload_processor import Headers, InferenceRequest
+from payload_processor import CycleState, Headers, InferenceRequest
 from payload_processor.dialects import dialect_for
 from payload_processor.testing import BackendReply
 
@@ -37,7 +37,7 @@ def test_a_sample_agrees_with_the_full_estimate():
     kinds = (prompts.prose, prompts.code, prompts.access_log, prompts.spaced_digits)
     large += [request(chat(text(prompts.text_of(lines, 50_000, 1)))) for lines in kinds]
     large.append(request(chat(text("港の水先案内人は潮を待てと言った。" * 2000))))
-    guessed = [(guess, estimate_input(one)) for one in large if (guess := rough_input(one))]
+    guessed = [(guess, estimate_input(one)) for one in large if (guess := rough_input(CycleState(one)))]
     assert len(guessed) >= len(large) - 1
     for guess, estimate in guessed:
         assert guess == pytest.approx(estimate, rel=0.25)
@@ -47,7 +47,7 @@ def test_what_is_not_text_is_left_to_the_full_estimate():
     data = base64.b64encode(random.Random(1).randbytes(100_000)).decode()
     linked = {"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}
     for raw in (chat(text(data)), chat(*[linked, text("a word " * 20)] * 200), chat(text("short"))):
-        assert rough_input(request(raw)) is None
+        assert rough_input(CycleState(request(raw))) is None
 
 
 def test_a_reply_without_counts_is_charged_the_full_estimate(harness):

@@ -171,15 +171,16 @@ class BufferedFlow(ResponseFlow):
             return
         try:
             output = await _process_all(stage, frames)
+            changed = stage.changed_whole_reply()
         except Reject as error:
             await stage.fail(error)
             raise
         self._tolerated = self._tolerated or stage.tolerated
         if is_stream and (stage.edited or self.exchange.hide_usage or not stage.tolerant):
             response.raw = join(output)
-        elif stage.changed_whole_reply:
+        elif changed is not None:
             dialect, reply = self.exchange.dialect, response.body
-            response.body = _in_order_of(reply, dialect.with_unstreamed(dialect.assemble(output), reply, stage.copies))
+            response.body = _in_order_of(reply, dialect.with_unstreamed(dialect.assemble(changed), reply, stage.copies))
 
     def _read_usage(self) -> bool:
         """Reads a reply without its lists, which hold the text. False unless that counts what the model wrote."""

@@ -24,7 +24,9 @@ from payload_processor.pipeline.calling.misuse import events_problem, keeps_even
 from payload_processor.pipeline.calling.served import ServedResponse
 from payload_processor.pipeline.chain.plugin import HookMisuse, Step
 from payload_processor.pipeline.exchange.exchange import Exchange
+from payload_processor.pipeline.reply.echoes import Echoes
 from payload_processor.pipeline.reply.sweep import Sweep
+from payload_processor.pipeline.reply.unwritten import UnwrittenReply
 
 
 class EventStage:
@@ -56,14 +58,18 @@ class EventStage:
         response.follow_billing(self.normaliser.billing)
         self._guards = [step for step in steps if step.plugin.declares("reads_all_text")]
         finder = exchange.dialect.leftover_finder() if self._guards else None
-        self._sweep = Sweep(exchange.hooks, response, self._guards, finder, limits) if finder else None
+        self._sweep = (
+            Sweep(exchange.hooks, response, self._guards, finder, limits, Echoes(exchange, self._guards))
+            if finder
+            else None
+        )
         self.copies = Copies(are_guarded=self._sweep is not None)
         self._rewriter = exchange.dialect.rewriter(
             limits, observed=self.only_observes, hide_usage=exchange.hide_usage, copies=self.copies
         )
         self._delta_rewriter = self._rewriter if isinstance(self._rewriter, DeltaRewriter) else None
         self._ready: list[Frame] = []  # of the frames that waited in the sweep
-        self._history: tuple[list[Event], list[Event]] | None = None  # what a whole reply said, and what was kept
+        self._whole: UnwrittenReply | None = None
         self.stencil = Stencil.of(self.normaliser, framing)
         self._followed: Mould | None = None  # of the stencil's run, once its hooks follow it
         self._followers: list[Follower] = []
@@ -74,15 +80,14 @@ class EventStage:
 
     async def begin_whole_reply(self) -> None:
         """For a reply that was not streamed: call this before it is turned into frames."""
-        sweep, self._sweep, self._history = self._sweep, None, ([], [])
-        self.stencil = None
+        sweep, self._sweep, self.stencil = self._sweep, None, None
+        self._rewriter = self._whole = UnwrittenReply(self._rewriter, self.copies)
         if sweep:
             await sweep.whole_reply()
 
-    @property
-    def changed_whole_reply(self) -> bool:
-        """Whether hooks did more to it than hold text back for a while."""
-        return self.edited and not (self._history and say_the_same(*self._history))
+    def changed_whole_reply(self) -> list[Frame] | None:
+        """Its new frames, if hooks did more to it than hold text back for a while."""
+        return self._whole.if_changed() if self.edited and self._whole else None
 
     def relay(self, frame: DeltaFrame) -> list[Frame] | None:
         """`process`, if the frame continues the last one's delta and all hooks follow its part. Otherwise None."""
@@ -302,9 +307,6 @@ class EventStage:
                 events = read
             else:
                 self.edited = True
-        if self._history:
-            self._history[0].extend(read)
-            self._history[1].extend(events)
         if events and type(events[-1]) is Completed:
             self.completed = True
             await self.end_with(events[-1])

@@ -28,6 +28,7 @@ from payload_processor.pipeline.calling.hook_caller import HookCaller
 from payload_processor.pipeline.calling.misuse import events_problem
 from payload_processor.pipeline.calling.served import ServedResponse
 from payload_processor.pipeline.chain.plugin import HookMisuse, Step
+from payload_processor.pipeline.reply.echoes import Echoes
 
 _FIRST_PART = -(1 << 40)  # below the parts of any normaliser's side texts
 _TEXTS_PER_TURN = 64  # then other requests get the event loop
@@ -88,7 +89,9 @@ class Sweep:
         steps: Sequence[Step],
         finder: LeftoverFinder,
         limits: Limits,
+        echoes: Echoes | None = None,
     ) -> None:
+        self._echoes = echoes
         self._hooks = hooks
         self._response = response
         self._steps = steps
@@ -181,10 +184,14 @@ class Sweep:
         key = kind, value = _kind_of(text), text.value
         result = self._results.get(key)
         if result is None:
+            if (echoes := self._echoes) and (echo := echoes.key_of(kind, value)) and echoes.has_passed(echo):
+                return value
             self._part -= 1
             if self._part % _TEXTS_PER_TURN == 0:
                 await asyncio.sleep(0)
             result = await self._show([kind(value, self._part), PartEnded(kind, self._part)], self._part)
+            if echoes and echo and result == value:
+                echoes.note_passed(echo)
             if self._remembered > _MAX_REMEMBERED_CHARS:
                 self._results, self._remembered = {}, 0
             if len(value) <= _MAX_REMEMBERED_CHARS:

@@ -101,7 +101,7 @@ class Meter(Bookkeeper, DestinationCheck):
         price = self._price(state) if pays else None
         if pays and request.dialect.endpoint != "other" and (price or not request.dialect.is_free_unless_priced):
             _require_price(request, request.model, price)
-        claim = Claim(_tally(request, budgets, price), price)
+        claim = Claim(_tally(state, budgets, price), price)
         claim.as_needed(budgets, request)
         return claim
 
@@ -185,14 +185,15 @@ def _require_price(request: InferenceRequest, model: str, price: Price | None) -
     return price
 
 
-def _tally(request: InferenceRequest, budgets: tuple[Budget, ...], price: Price | None) -> Tally:
+def _tally(state: CycleState, budgets: tuple[Budget, ...], price: Price | None) -> Tally:
     """A request is estimated only as closely as the decision to admit it needs."""
+    request = state.request
     if request.dialect.endpoint == "other":  # it is free, or was refused
         return Tally(0)
     if (known := known_estimate(request)) is not None:
         return Tally(known)
     guess, margin = (
-        (rough, _FAR_FROM_THE_LIMIT) if (rough := rough_input(request)) else (most_input(request), _NEGLIGIBLE)
+        (rough, _FAR_FROM_THE_LIMIT) if (rough := rough_input(state)) else (most_input(request), _NEGLIGIBLE)
     )
     if guess is not None:
         for budget in budgets:

@@ -4,6 +4,7 @@ from typing import Annotated, NoReturn, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from payload_plugins.common.askers import asker_of
 from payload_plugins.guards.actions import Action, Direction
 from payload_plugins.guards.denied_texts import DeniedTexts
 from payload_plugins.guards.matching.decoding import Decoder, Form
@@ -28,7 +29,7 @@ from payload_processor import (
     Text,
     ToolCallDelta,
 )
-from payload_processor.internal import Follow, PartFollower, PartKey
+from payload_processor.internal import Follow, PartFollower, PartKey, SteadyGuard
 
 
 def _usable_phrase(phrase: str) -> str:
@@ -61,7 +62,7 @@ class DenyContentParameters(TrafficParameters):
         return self
 
 
-class DenyContent(Guard, PartFollower):
+class DenyContent(Guard, PartFollower, SteadyGuard):
     """Refuses requests and replies that contain a phrase or match a pattern.
 
     A stream flows on, except for the characters that could still become a match. None of a match reaches the
@@ -102,6 +103,9 @@ class DenyContent(Guard, PartFollower):
     def follow_part(self, state: CycleState, response: InferenceResponse, key: PartKey) -> Follow | None:
         filters: PartFilters | None = state.get(self)
         return self._acting_on(state, filters.follow(key)) if filters else None
+
+    def basis(self, state: CycleState) -> str | None:
+        return None if self.observes_only else ascii((asker_of(state), state.user))
 
     async def objection_to(self, text: Text) -> str | None:
         found = paced(self._denied.in_turns(Turns.single([text])))

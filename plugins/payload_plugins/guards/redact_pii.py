@@ -42,6 +42,7 @@ from payload_processor.internal import (
     PartFollower,
     PartKey,
     Signatures,
+    SteadyGuard,
     guarded_texts,
     keep_text,
     recollection_of,
@@ -113,7 +114,7 @@ class RedactPiiParameters(TrafficParameters):
         return self
 
 
-class RedactPii(Guard, PartFollower):
+class RedactPii(Guard, PartFollower, SteadyGuard):
     """Replaces addresses, phone and card numbers, keys and the like with placeholders, and puts them back.
 
     Patterns find these, so nothing that is spelled out or encoded is found. Names need a model, and are masked only
@@ -197,6 +198,10 @@ class RedactPii(Guard, PartFollower):
             return None if self.reads_replies else keep_text
         return self._acting_on(state, filters.follow(key))
 
+    def basis(self, state: CycleState) -> str | None:
+        restored = state.get((self, "placeholders"), ())
+        return None if self.observes_only or restored is None else ascii((asker_of(state), state.user, *restored))
+
     def process_mcp_message(self, state: CycleState, message: McpMessage) -> Awaitable[None] | None:
         originals = state.get(self, {})
         is_needed = self.covers(message) and (self.reads_replies or originals)
@@ -249,12 +254,14 @@ class RedactPii(Guard, PartFollower):
         if may_be_stored and originals and leaves_history(request):
             await self._earlier.keep(asker, originals)
         if continues:
+            state[self, "placeholders"] = None  # any may be meant
             state[self] = self._reply_filters(WithEarlier(originals, partial(self._earlier.find, asker), request.raw))
         else:
             self._prepare_restoring(state, originals)
 
     def _prepare_restoring(self, state: CycleState, originals: dict[str, str]) -> None:
         if originals:
+            state[self, "placeholders"] = originals
             state[self] = originals if state.request.mcp else self._reply_filters(originals)
 
     def _unsign_masked_reasoning(self, request: InferenceRequest) -> None:

@@ -1,6 +1,6 @@
 """A request's texts turn by turn. All guards share one reading, and none reads a turn that it remembers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Self, cast
 
@@ -26,9 +26,16 @@ class Turns:
     Whatever has the same key has the same texts, and was sent by the same client. A turn without one is always read.
     """
 
-    __slots__ = ("_read", "keys", "texts")
+    __slots__ = ("_places", "_read", "keys", "texts")
 
-    def __init__(self, keys: list[bytes | None], texts: Callable[[int], list[Text]], read: dict[int, Reading]) -> None:
+    def __init__(
+        self,
+        keys: list[bytes | None],
+        texts: Callable[[int], list[Text]],
+        read: dict[int, Reading],
+        places: Sequence[_Place] = (None,),
+    ) -> None:
+        self._places = places
         self.keys = keys
         self.texts = texts  # of one turn, found anew, as they must be for an edit
         self._read = read
@@ -44,7 +51,10 @@ class Turns:
         if Turns not in notes:
             notes[Turns] = _keys_of(state, places), {}
         keys, read = notes[Turns]
-        return cls(keys, lambda turn: guarded_texts(request, places[turn]), read)
+        return cls(keys, lambda turn: guarded_texts(request, places[turn]), read, places)
+
+    def run_at(self, turn: int) -> Run | None:
+        return place if isinstance(place := self._places[turn], Run) else None
 
     def read(self, turn: int) -> Reading:
         """Not for editing: since another guard read it, a plugin may have put equal objects in the place of these."""

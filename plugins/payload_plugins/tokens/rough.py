@@ -3,7 +3,7 @@
 import random
 
 from payload_plugins.tokens.estimate import BYTES_PER_TOKEN, DENSE
-from payload_processor import InferenceRequest
+from payload_processor import CycleState
 
 _WINDOWS, _WINDOW_BYTES = 64, 128
 LEAST_BYTES = _WINDOWS * _WINDOW_BYTES
@@ -11,13 +11,22 @@ _OFFSET = random.getrandbits(32)  # so that no client can know what is sampled
 # Media count by the piece, and escapes are longer than the text that they stand for. A few of either change little.
 _MEDIA = (b'"image', b'image"', b'file"', b'"file_id', b"ileData", b"file_data", b'"document"', b"o_url")
 _MOST_MEDIA, _MOST_ESCAPES = 2, 100
+_SLIGHT_EDIT = 0.02  # such as a masked value, after which the same sample serves
 
 
-def rough_input(request: InferenceRequest) -> int | None:
+def rough_input(state: CycleState) -> int | None:
     """Within about a quarter of `estimate_input`. None if the request is small, or is not mostly text."""
-    raw = request.raw
-    if len(raw) < LEAST_BYTES or not request.dialect.generates:
+    raw = state.request.raw
+    if len(raw) < LEAST_BYTES or not state.request.dialect.generates:
         return None
+    earlier: tuple[int, int | None] = state.get(rough_input, (0, None))
+    size, tokens = earlier
+    if abs(len(raw) - size) > size * _SLIGHT_EDIT:
+        state[rough_input] = _, tokens = len(raw), _from_sample(raw)
+    return tokens
+
+
+def _from_sample(raw: bytes) -> int | None:
     stride = len(raw) // _WINDOWS
     first = _OFFSET % (stride - _WINDOW_BYTES + 1)
     windows = [raw[start : start + _WINDOW_BYTES] for start in range(first, first + stride * _WINDOWS, stride)]

@@ -140,7 +140,7 @@ class TokenUsage(PartFollower):
         if request.dialect.operation == "other":
             return
         try:
-            if rough := rough_input(request):
+            if rough := rough_input(state):
                 request.check_keys()
             tally.input_estimate, tally.is_rough = rough or estimate_input(request), bool(rough)
             state.ask_for_usage()

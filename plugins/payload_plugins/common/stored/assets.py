@@ -42,7 +42,7 @@ def assets_in(request: InferenceRequest, seals: Seals, client: str | None) -> "A
     is_other = request.dialect.endpoint == "other"
     route = _ROUTE.fullmatch(plain_path(request.path)) if is_other else None
     # An unknown API may take an encoding that we cannot read. A seal that stays closed finds nothing there.
-    has_seals = not (is_other and "content-encoding" in request.headers) and request.raw.find(_MARK) >= 0
+    has_seals = not (is_other and "content-encoding" in request.headers) and request.raw.rfind(_MARK) >= 0
     if route or has_seals or _may_make_container(request):
         return Assets(request, route, seals, owner_mark(client), has_seals=has_seals)
     return None

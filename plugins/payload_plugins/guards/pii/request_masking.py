@@ -15,7 +15,7 @@ from payload_plugins.guards.pii.names import ScanWithNames
 from payload_plugins.guards.pii.placeholders import KNOWN, MASKED_IN_REASONING, placeholder_for
 from payload_plugins.guards.turns import Turns
 from payload_processor import InferenceRequest, Text
-from payload_processor.internal import Recollection, Signatures, look_for_edits, peek
+from payload_processor.internal import Recollection, SavedRun, Signatures, compact_turns, look_for_edits, peek
 
 _Names = dict[Text, list[Match]]
 _FINDING_BYTES, _VALUE_BYTES = 600, 300  # beside their text
@@ -37,6 +37,8 @@ class _Finding(NamedTuple):
 
     position: int  # among the texts of its turn
     masked: str
+    is_reasoning: bool
+    is_the_models: bool
     placeholders: dict[tuple[str, str], str]  # by kind and value
     counts: dict[str, int]  # by kind
 
@@ -96,12 +98,12 @@ class RequestMasking:
                 findings[turn] = known
         suspects = yield from self._suspects(turns, unseen, names)
         for turn in sorted([*findings, *suspects]):
+            if turn in findings:
+                yield from self._apply_again(findings[turn], turns, turn)
+                continue
             texts: list[Text] = []
-            for known in findings.get(turn, ()):
-                self._apply(known, texts := texts or turns.texts(turn))
-                yield
             self.originals.was_asked = False
-            for position in suspects.get(turn, ()):
+            for position in suspects[turn]:
                 if found := (yield from self._scan(position, *turns.read(turn)[position], names)):
                     findings.setdefault(turn, []).append(found)
                     self._apply(found, texts := texts or turns.texts(turn))
@@ -113,6 +115,25 @@ class RequestMasking:
             if key is not None:
                 made = findings.get(turn, ())
                 memory.put((guard, secret, key), made, sum(finding.size for finding in made) if made else 0)
+
+    def _apply_again(self, findings: list[_Finding], turns: Turns, turn: int) -> Steps[None]:
+        """A run is remembered as it is once masked, unless that depends on earlier turns, as it does for reasoning."""
+        rules, run = self._rules, turns.run_at(turn)
+        memory, key = rules.memory.bulky, (rules.name, self._key, turns.keys[turn])
+        masked = memory.get(key) if run and rules.edits else None
+        if not rules.edits or (run and masked and run.swap(masked)):
+            self._has_edited |= rules.edits
+            for finding in findings:
+                self._note(finding)
+            yield
+            return
+        texts = turns.texts(turn)
+        for finding in findings:
+            self._apply(finding, texts)
+            yield
+        if run and not masked and len(run.turns) > 1 and not any(finding.is_reasoning for finding in findings):
+            compact = compact_turns(run.turns)
+            memory.put(key, SavedRun(compact), len(compact) + _FINDING_BYTES)
 
     def _suspects(self, turns: Turns, unseen: Iterable[int], names: _Names) -> Steps[dict[int, list[int]]]:
         """By turn, the positions of the texts that need a scan."""
@@ -157,7 +178,10 @@ class RequestMasking:
         keeps_valid = text.is_json or not self._rules.restores
         masker = Masker(_form_of(text), scan, replace, quotes_numbers=keeps_valid, keeps_valid=keeps_valid)
         masked = yield from masker.whole(source)
-        return _Finding(position, masked, placeholders, counts) if counts or _was_masked(text, source) else None
+        if not (counts or _was_masked(text, source)):
+            return None
+        is_the_models = text.role in ("assistant", "model") or text.kind in ("reasoning", "arguments")
+        return _Finding(position, masked, text.kind == "reasoning", is_the_models, placeholders, counts)
 
     def _apply(self, finding: _Finding, texts: list[Text]) -> None:
         text, is_hidden = texts[finding.position], self._is_hidden
@@ -167,16 +191,18 @@ class RequestMasking:
             if not (any(hidden) or _was_masked(text, text.value)):
                 return
             self._changed_under_signature.append(text)
-        for name, count in finding.counts.items():
-            self._act(name, count)
-        is_the_models = text.role in ("assistant", "model") or text.kind in ("reasoning", "arguments")
-        for (_, value), placeholder in finding.placeholders.items():
-            is_hidden.setdefault(value, not is_the_models)
-            if self._rules.restores:
-                self.originals[placeholder] = value
+        self._note(finding)
         if self._rules.edits:
             self._has_edited = True
             text.value = finding.masked
+
+    def _note(self, finding: _Finding) -> None:
+        for name, count in finding.counts.items():
+            self._act(name, count)
+        for (_, value), placeholder in finding.placeholders.items():
+            self._is_hidden.setdefault(value, not finding.is_the_models)
+            if self._rules.restores:
+                self.originals[placeholder] = value
 
 
 def _form_of(text: Text) -> Form:

@@ -21,7 +21,7 @@ _MARKS = {
 
 def may_need_second_try(first: BackendRoute, request: InferenceRequest) -> bool:
     sent = request.raw if first.body is None else first.body
-    return first.rests_on_a_guess or sent.find(_mark_at(first.headers[":path"])) >= 0
+    return first.rests_on_a_guess or sent.rfind(_mark_at(first.headers[":path"])) >= 0
 
 
 def _mark_at(path: str) -> bytes:
