@@ -101,8 +101,9 @@ class Body(ABC):
 
     def current_bytes(self) -> bytes:
         """The bytes, inflated, with the edits made so far."""
-        self._apply_edits()
-        return self._inflated()
+        if self.was_lent:
+            self._apply_edits()
+        return self._inflated() if self._encoding or self._withheld else self._raw
 
     def look_for_edits(self) -> None:
         was_lent, self.was_lent = self.was_lent, True
@@ -121,7 +122,8 @@ class Body(ABC):
 
     def edited_bytes(self) -> bytes | None:
         """The uncompressed bytes to send instead of those that came, or None if nothing changed."""
-        self._apply_edits()
+        if self.was_lent:
+            self._apply_edits()
         return self._raw if self._edited else None
 
     def has_lost_edits(self) -> bool:

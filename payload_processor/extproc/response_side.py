@@ -130,7 +130,8 @@ class ResponseSide:
         if self._mode != FULL_DUPLEX:
             return self._one_reply(flow, data, end)
         if flow is None:
-            self._pass(end)
+            if end:
+                self._pass(end)
             self.relay = bytes
             return wire.pieces("response_body", data, end)
         return [] if not end and flow.collect(data) else self._feed(flow, data, end)

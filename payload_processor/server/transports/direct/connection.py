@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Container
+from struct import Struct
 from typing import ClassVar, cast
 
 from payload_processor.server.transports.direct import frames
@@ -12,7 +13,6 @@ from payload_processor.server.transports.direct.frames import (
     DATA,
     END_HEADERS,
     END_STREAM,
-    HEAD,
     HEAD_BYTES,
     MAX_31_BITS,
     MAX_FRAME_BYTES,
@@ -50,7 +50,7 @@ _SIZES: dict[int, Container[int]] = {
 }
 _OF_CONNECTION = (frames.SETTINGS, frames.PING, frames.GOAWAY)
 _OF_STREAM = (DATA, frames.HEADERS, frames.PRIORITY, frames.RST_STREAM, frames.CONTINUATION)
-_read_head = HEAD.unpack_from
+_read_head = Struct(">BHBBI").unpack_from  # the length in two parts, type, flags, stream id
 
 
 def _violation(message: str) -> BrokenConnection:
@@ -192,12 +192,10 @@ class Connection(asyncio.Protocol):
     def _read_frames(self, data: bytes) -> None:
         streams, at, end, wanted = self._streams, 0, len(data), HEAD_BYTES
         while (start := at + HEAD_BYTES) <= end:
-            word, flags, stream_id = _read_head(data, at)
-            size, kind = word >> 8, word & 0xFF
-            if size > MAX_FRAME_BYTES:
+            high, size, kind, flags, stream_id = _read_head(data, at)
+            if high and (size := high << 16 | size) > MAX_FRAME_BYTES:
                 raise BrokenConnection(ErrorCode.FRAME_SIZE_ERROR, f"a frame is over {MAX_FRAME_BYTES} bytes")
-            stop = start + size
-            if stop > end:
+            if (stop := start + size) > end:
                 wanted += size
                 break
             at = stop

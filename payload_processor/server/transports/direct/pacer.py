@@ -26,8 +26,9 @@ class Pacer:
 
     def has_time(self) -> bool:
         now = perf_counter()
-        self.slice_ends = self.slice_ends or now + self._intake.slice_seconds
-        return not self._put_off and now < self.slice_ends
+        if not self.slice_ends:
+            self.slice_ends = now + self._intake.slice_seconds
+        return now < self.slice_ends and not self._put_off
 
     def put_off(self, go_on: Callable[[], None]) -> None:
         if not self._put_off:

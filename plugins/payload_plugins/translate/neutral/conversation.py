@@ -136,10 +136,10 @@ def merged_turns(messages: Iterable[Message]) -> list[Message]:
         parts = message.parts
         says_something = has_empty_text = False
         for part in parts:
-            if type(part) is TextPart and not part.text:
-                has_empty_text = True
-            elif type(part) is not TextPart or not part.text.isspace():
+            if type(part) is not TextPart or (part.text and not part.text.isspace()):
                 says_something = True
+            elif not part.text:
+                has_empty_text = True
         if not says_something:
             continue
         if has_empty_text:
