@@ -33,6 +33,7 @@ from payload_processor.dialects.common.side_texts import SideTextDelta
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc import wire
 from payload_processor.internal import ENDPOINTS
+from payload_processor.pipeline.calling.served import TrackedHeaders
 from payload_processor.pipeline.exchange import exchange
 from payload_processor.pipeline.reply.attempt_judge import AttemptJudge
 from payload_processor.testing import BackendReply, Harness
@@ -122,7 +123,8 @@ def test_turns_are_the_merged_messages_that_say_something():
 @pytest.mark.parametrize("endpoint", ENDPOINTS)
 def test_plain_messages_are_estimated_as_any_others(endpoint, monkeypatch):
     chance = random.Random(3)
-    bodies = [json.dumps({"messages": conversation(chance), "input": "Hi"}).encode() for _ in range(150)]
+    beside = [{}, {"input": "Hi"}, {"system": "Be brief."}, {"tools": [{"name": "look"}]}, {"tools": []}]
+    bodies = [json.dumps({"messages": conversation(chance), **chance.choice(beside)}).encode() for _ in range(150)]
 
     def estimates():
         requests = (InferenceRequest(Headers(), ENDPOINTS[endpoint], body) for body in bodies)
@@ -229,7 +231,23 @@ def test_header_changes_are_written_as_protobuf_writes_them(kind):
     for _ in range(300):
         names = chance.sample([":path", "x", "xx", "n" * 130], chance.randint(1, 4))
         changes = {name: chance.choices(values, k=chance.choice([0, 1, 1, 1, 2])) for name in names}
-        assert read(wire.reply(kind, changes)) == read(wire._build_reply(kind, changes, None))
+        bare = {name: given[0] if len(given) == 1 else given for name, given in changes.items()}
+        assert read(wire.reply(kind, bare)) == read(wire._build_reply(kind, changes, None))
+
+
+def test_the_changes_that_envoy_is_told_give_the_headers_that_plugins_left():
+    chance, names = random.Random(7), ["a", "B", "cookie"]
+    for _ in range(300):
+        pairs = [(chance.choice(names), chance.choice("12")) for _ in range(chance.randrange(4))]
+        ours, envoys = TrackedHeaders(pairs), Headers(pairs)
+        for _ in range(3):
+            for _ in range(chance.randrange(4)):
+                edit = chance.choice([ours.add, ours.__setitem__, lambda name, _, ours=ours: ours.pop(name, None)])
+                edit(chance.choice(names), chance.choice(["1", "2", ""]))
+            ours = ours.copy()
+            reply = pb.ProcessingResponse.FromString(wire.reply("request_headers", ours.take_changes()))
+            wire.apply_mutation(envoys, reply.request_headers.response.header_mutation)
+            assert (sorted(envoys.pairs()), ours.has_changes()) == (sorted(ours.pairs()), False)
 
 
 def test_envoys_ends_of_bodies_are_known_by_their_bytes():
