@@ -20,21 +20,18 @@ _AROUND_PAYLOAD = re.compile(rb"(?:event: [\w.-]++\r?\n)?+data: ?+([^\r\n]++)(?:
 
 @dataclass(slots=True, eq=False)
 class Mould:
-    """What the frames of a run share. A frame's pieces are these `fixed` ones, with a hole between each two."""
+    """What the frames of a run share. A frame is the `template` with one of its pieces in each hole."""
 
-    fixed: tuple[bytes, ...]
-    holes: tuple[bytes, ...]  # the pattern of each
+    template: bytes
+    pattern: re.Pattern[bytes]  # finds the pieces, and knows of the bytes between them only how many they are
+    holes: tuple[bytes, ...]  # the pattern of each. The last is for spaces.
     text_at: int  # places among the pieces
-    number_at: int  # or 0
-    payload: slice | None  # its place in a frame. None if the pieces are those of the payload alone.
+    number_at: int | None
+    payload: slice | None  # its place in a frame. None if the template is that of the payload alone.
     event: str | None
     id: str | None
     around: tuple[bytes, bytes] | None  # all that is before and after the text, if only spaces vary besides
     is_ours: bool  # a writer of ours made it, so it holds nothing of a backend's but the text
-
-    def pattern(self) -> re.Pattern[bytes]:
-        """Cuts a frame into pieces, of which the fixed ones are only known to have the right lengths."""
-        return _pattern(tuple(map(len, self.fixed)), self.holes)
 
 
 class DeltaFrame(Frame):
@@ -52,7 +49,7 @@ class DeltaFrame(Frame):
 
     @property
     def payload(self) -> bytes:  # type: ignore[override]
-        return b"".join(self.pieces) if (inner := self.mould.payload) is None else self.raw[inner]
+        return self.mould.template % tuple(self.pieces) if (inner := self.mould.payload) is None else self.raw[inner]
 
     @property
     def event(self) -> str | None:  # type: ignore[override]
@@ -83,18 +80,17 @@ class DeltaFrame(Frame):
         if not raw.endswith(b"}", start, end) or not (spans := _holes(frame, field, raw, start)):
             return None
         spans.append((len(raw[: end - 1].rstrip(b" ")), end - 1, _SPACES))
-        pieces, done = list[bytes](), 0
-        for begins, ends, _ in spans:
-            pieces += (raw[done:begins], raw[begins:ends])
-            done = ends
-        pieces.append(raw[done:])
-        fixed, holes = tuple(pieces[::2]), tuple(hole for _, _, hole in spans)
-        if b"\\" in b"".join(fixed):  # without escapes a key has one spelling, so the one found is the one read
+        starts, ends, holes = zip(*spans, strict=True)
+        fixed = [raw[after:before] for after, before in zip((0, *ends), (*starts, None), strict=True)]
+        template = b"%b".join([piece.replace(b"%", b"%%") for piece in fixed])
+        if b"\\" in template:  # without escapes a key has one spelling, so the one found is the one read
             return None
-        text_at, number_at = (2 * holes.index(hole) + 1 if hole in holes else 0 for hole in (_TEXT, _NUMBER))
+        pattern = _pattern(tuple(map(len, fixed)), holes)
+        text_at, number_at = holes.index(_TEXT), holes.index(_NUMBER) if _NUMBER in holes else None
         inner = slice(start, end - len(raw)) if payload is None else None
         both = (fixed[0], fixed[1] + fixed[2]) if len(holes) == 2 else None
-        mould = Mould(fixed, holes, text_at, number_at, inner, frame.event, frame.id, both, is_ours)
+        mould = Mould(template, pattern, holes, text_at, number_at, inner, frame.event, frame.id, both, is_ours)
+        pieces = tuple([raw[begins:stops] for begins, stops, _ in spans])
         same = cls(raw, mould, pieces, load_json(pieces[text_at]))
         same._json = frame.json
         return same
@@ -102,7 +98,7 @@ class DeltaFrame(Frame):
     @property
     def number(self) -> int | None:
         """Its `sequence_number`."""
-        return int(self.pieces[at]) if (at := self.mould.number_at) else None
+        return None if (at := self.mould.number_at) is None else int(self.pieces[at])
 
     def with_text(self, text: str, number: int | None = None) -> "DeltaFrame":
         """A copy that is not padded with spaces."""
@@ -111,17 +107,16 @@ class DeltaFrame(Frame):
             return DeltaFrame(spelled.join(around), mould, self.pieces, text)
         pieces = [*self.pieces]
         pieces[mould.text_at] = spelled
-        pieces[-2] = b""
-        if number is not None:
+        pieces[-1] = b""
+        if number is not None and mould.number_at is not None:
             pieces[mould.number_at] = b"%d" % number
-        raw, pieces[mould.text_at] = b"".join(pieces), b""  # orjson leaves kilobytes unused behind what it gives
+        raw = mould.template % tuple(pieces)
+        pieces[mould.text_at] = b""  # orjson leaves kilobytes unused behind what it gives
         return DeltaFrame(raw, mould, pieces, text)
 
     def recast(self, mould: Mould) -> "DeltaFrame":
         """The same in another mould, which has the same holes."""
-        pieces = [*self.pieces]
-        pieces[::2] = mould.fixed
-        return DeltaFrame(b"", mould, pieces, "").with_text(self.text)
+        return DeltaFrame(b"", mould, self.pieces, "").with_text(self.text)
 
 
 def _holes(frame: Frame, field: str, raw: bytes, start: int) -> list[tuple[int, int, bytes]]:
@@ -153,5 +148,5 @@ def _members(field: str) -> re.Pattern[bytes]:
 
 @lru_cache(256)  # a provider's ids have one length, so its streams share a pattern
 def _pattern(lengths: tuple[int, ...], holes: tuple[bytes, ...]) -> re.Pattern[bytes]:
-    pairs = b"".join(b"(.{%d})(%b)" % pair for pair in zip(lengths, holes, strict=False))
-    return re.compile(pairs + b"(.{%d})" % lengths[-1], re.DOTALL)
+    pairs = b"".join(b".{%d}(%b)" % pair for pair in zip(lengths, holes, strict=False))
+    return re.compile(pairs + b".{%d}" % lengths[-1], re.DOTALL)

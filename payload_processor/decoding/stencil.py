@@ -1,7 +1,6 @@
 """Nearly every frame of a stream is the one before it with other text, and needs no parsing."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from orjson import JSONDecodeError, loads
@@ -32,8 +31,6 @@ class Stencil:
 
     # Of the run.
     key: PartKey
-    _mould: Mould
-    _text_at: int
     _pieces: Sequence[bytes]
 
     def __init__(self, normaliser: Normaliser, framing: FrameDecoder | None) -> None:
@@ -41,8 +38,7 @@ class Stencil:
         self._pending = framing.pending if framing else b""
         self._unwrap = None if framing is None or type(framing) is SseDecoder else framing.payload_in
         self._max_bytes = (framing or normaliser.limits).max_frame_bytes
-        self._cut: Callable[[bytes], re.Match[bytes] | None] | None = None
-        self.fixed: tuple[bytes, ...] = ()  # of the run's mould. Empty between runs.
+        self._mould: Mould | None = None  # of the run
         self.tells = type(normaliser).on_skipped is not Normaliser.on_skipped
         self._untold = ""  # text that the normaliser has not heard of
         self._misses = 0
@@ -55,17 +51,13 @@ class Stencil:
 
     def text_in(self, chunk: bytes, is_framed: bool = False, is_read: bool = True) -> str:
         """The text, if the chunk is exactly one frame that fits. The framing need not be fed it."""
-        if (cut := self._cut) is None:
-            if not self.fixed:
-                return ""
-            cut = self._cut = self._mould.pattern().fullmatch
-        if len(chunk) > self._max_bytes or (self._pending and not is_framed):
+        if (mould := self._mould) is None or len(chunk) > self._max_bytes or (self._pending and not is_framed):
             return ""
-        found = cut(chunk if self._unwrap is None else self._unwrap(chunk) or b"")
-        if found is None or (pieces := found.groups())[::2] != self.fixed:
+        raw = chunk if self._unwrap is None else self._unwrap(chunk) or b""
+        if (found := mould.pattern.fullmatch(raw)) is None or mould.template % (pieces := found.groups()) != raw:
             return ""
         try:
-            text: str = loads(pieces[self._text_at])
+            text: str = loads(pieces[mould.text_at])
         except JSONDecodeError:  # broken, or a string that needs `load_json`
             return ""
         self._misses = 0
@@ -78,12 +70,12 @@ class Stencil:
     def frame_in(self, chunk: bytes, is_framed: bool = False) -> DeltaFrame | None:
         """The same as a frame, which has yet to be read."""
         text = self.text_in(chunk, is_framed, False)
-        return DeltaFrame(chunk, self._mould, self._pieces, text) if text else None
+        return DeltaFrame(chunk, self._mould, self._pieces, text) if text and self._mould else None
 
     def fitting(self, frame: Frame) -> DeltaFrame | None:
         """The same for a frame that came among others, in pieces, or from a writer."""
         if type(frame) is DeltaFrame:
-            return frame if frame.text and frame.mould.fixed == self.fixed else None
+            return frame if frame.text and self._mould and frame.mould.template == self._mould.template else None
         return None if self._unwrap else self.frame_in(frame.raw, is_framed=True)
 
     def skip(self, text: str) -> None:
@@ -109,7 +101,7 @@ class Stencil:
         return events
 
     def put_away(self) -> None:
-        self.fixed, self._cut = (), None
+        self._mould = None
         if self._untold:
             self._tell()
 
@@ -131,5 +123,4 @@ class Stencil:
         else:
             model = DeltaFrame.cut(frame, field, payload=self._unwrap(frame.raw) or b"" if self._unwrap else None)
         if model and model.text == delta.text:
-            self.key, self._text_at = delta.key, model.mould.text_at
-            self._mould, self.fixed, self._cut = model.mould, model.mould.fixed, None
+            self.key, self._mould = delta.key, model.mould

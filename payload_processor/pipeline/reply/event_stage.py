@@ -174,7 +174,7 @@ class EventStage:
         frames = self._rewriter.rewrite(frame, read, read if text is None else kept)
         self._writes_text_only = frame.mould.is_ours
         if text and not frame.mould.is_ours and len(frames) == 1 and frames[0] is not frame:
-            number = event_of(frames[0]).get(NUMBER_FIELD) if frame.mould.number_at else None
+            number = None if frame.number is None else event_of(frames[0]).get(NUMBER_FIELD)
             self._writes_text_only = frames[0] == frame.with_text(text, number)
         return frames
 

@@ -15,9 +15,11 @@ _NO_USAGE = Usage()
 # TGI's chat streams call every failure 422, so only the start of the message tells them apart.
 _STATUS_OF_MESSAGE = {"Model is overloaded": 429, "Request failed during generation": 502, "Incomplete generation": 502}
 # An ordinary token as TGI's `StreamResponse` is serialised. Its numbers change with every token.
+_WHOLE = rb"(?:0|[1-9]\d{0,9}+)"
 _PLAIN_TOKEN = re.compile(
-    rb'data: ?\{"index":%b,"token":\{"id":%b,("text":"[^"\\]*+(?:\\.[^"\\]*+)*+"),"logprob":%b,"special":false\},'
-    rb'"generated_text":null,"details":null\}\n\n' % ((rb"-?+(?:0|[1-9]\d{0,9}+)(?:\.\d++)?+(?:e-\d++)?+",) * 3)
+    rb'data: ?\{"index":%b,"token":\{"id":%b,("text":"[^"\\]*+(?:\\.[^"\\]*+)*+"),'
+    rb'"logprob":-?+%b(?:\.\d++)?+(?:e-\d++)?+,"special":false\},'
+    rb'"generated_text":null,"details":null\}\n\n' % (_WHOLE, _WHOLE, _WHOLE)
 )
 
 
