@@ -24,14 +24,10 @@ _VERY_LONG_ID = "a" * 1000
 _NO_RESULT = "No result was recorded for this call."
 
 
-def _calls(messages: list[Message]) -> list[ToolCallPart]:
-    return [part for message in messages for part in message.parts if type(part) is ToolCallPart]
-
-
 def fit_arguments(request: ChatRequest) -> None:
     if request.rules.malformed_arguments:
         return
-    for call in _calls(request.messages):
+    for call in request.given_calls:
         if call.arguments and not _is_object(call.arguments):
             (request.tidied if call.arguments.isspace() else request.drop)("messages.malformed_arguments")
             call.arguments = as_object(call.arguments)
@@ -64,7 +60,7 @@ def pair_calls(request: ChatRequest) -> None:
             replies.append(message)
         elif calls and not replies:
             paired[-1].parts += message.parts
-            calls += _calls([message])
+            calls += [part for part in message.parts if type(part) is ToolCallPart]
             if message.source:  # in Responses, where a turn is several items, merging changes nothing
                 request.tidied("messages.order")
         else:
@@ -75,7 +71,7 @@ def pair_calls(request: ChatRequest) -> None:
 
 
 def _answering(calls: list[ToolCallPart], replies: list[Message], request: ChatRequest) -> list[Message]:
-    parts = [part for message in replies for part in message.parts]
+    parts = replies[0].parts if len(replies) == 1 else [part for message in replies for part in message.parts]
     ids = [part.call_id for part in parts if type(part) is ToolResultPart]
     if not (calls or ids):
         return replies
@@ -146,7 +142,7 @@ def fit_call_ids(request: ChatRequest) -> None:
     rules = request.rules
     if rules.call_ids is None and rules.repeated_call_ids:
         return
-    given = [call.id for call in _calls(request.messages)]
+    given = [call.id for call in request.given_calls]
     if all_fit(given, rules.call_ids) and (rules.repeated_call_ids or len(set(given)) == len(given)):
         return
     used: set[str] = set()
@@ -180,7 +176,7 @@ def fit_tool_names(request: ChatRequest) -> None:
         return
     choice = [request.tool_choice] if request.tool_choice and request.tool_choice.mode == "tool" else []
     everything: list[Tool | ToolChoice | ToolCallPart | ToolResultPart] = [*request.tools, *choice]
-    everything += _calls(request.messages)
+    everything += request.given_calls
     if all_fit({named.name for named in everything}, pattern):
         return
     parts = (part for message in request.messages for part in message.parts)

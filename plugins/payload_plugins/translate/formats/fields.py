@@ -91,9 +91,10 @@ class Fields:
         return Fields(self.json(name) or {}, name, self)
 
     def children(self, name: str) -> list["Fields"]:
-        if name not in self.rest:
-            return []
-        return [Fields(item, name, self, index) for index, item in enumerate(self.items(name))]
+        children: list[Fields] = []
+        for item in self.items(name) if name in self.rest else ():
+            children.append(Fields(item, name, self, len(children)))
+        return children
 
     def texts(self, name: str) -> list[str]:
         """A list of strings, or one string."""

@@ -4,7 +4,7 @@ A field that the client left out, or set to a value that changes nothing, is Non
 counts as dropped until the provider takes it, so a provider cannot lose one by forgetting it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from itertools import compress, repeat
@@ -238,6 +238,7 @@ class ChatRequest(GenerationRequest):
     # The state of each reader or step in which earlier turns bear on later ones, as it is after the last: see `recall`.
     reach: list[Any] = _always_handled(default_factory=list, init=False)
     given_ids: list[str] = _always_handled(default_factory=list, init=False)  # of calls and results, before fitting
+    given_calls: Sequence[ToolCallPart] = _always_handled(default=(), init=False)  # fitting moves them, and adds none
 
     def __post_init__(self) -> None:
         if self.messages:
@@ -247,11 +248,13 @@ class ChatRequest(GenerationRequest):
         """Gives each result the name of its call."""
         names: dict[str, str] = {}
         ids = self.given_ids = []
+        calls = self.given_calls = []
         for message in self.messages:
             for part in message.parts:
                 if type(part) is ToolCallPart:
                     names[part.id] = part.name
                     ids.append(part.id)
+                    calls.append(part)
                 elif type(part) is ToolResultPart:
                     part.name = names.get(part.call_id, part.name)
                     ids.append(part.call_id)

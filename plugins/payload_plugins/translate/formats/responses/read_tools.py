@@ -137,7 +137,9 @@ class Toolbox:
             tool = Tool(name, description, schema, bool(definition.flag("strict")))
         tool.cache = definition.json("cache_control")
         definition.any("defer_loading")  # every tool is offered at once
-        self.unread |= {f"tools.{field}": None for field, value in definition.rest.items() if value}
+        for field, value in definition.rest.items():
+            if value:
+                self.unread[f"tools.{field}"] = None
         self._tools[tool.name] = tool
         self._calls[tool.name] = {**call, "namespace": namespace} if namespace else call
         return [tool.name]
