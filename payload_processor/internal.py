@@ -22,7 +22,7 @@ from payload_processor.api.network.envoy_gaps import EnvoyGaps
 from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
 from payload_processor.api.pinning import PinReport, PinsServers
 from payload_processor.api.response import loaded
-from payload_processor.api.runs import Run, SavedRun, compact_turns, unfold
+from payload_processor.api.runs import Run, SavedRun, compact_turns, holds, unfold
 from payload_processor.api.spending import DailyTotal, Spending, Standing
 from payload_processor.api.suggestions import suggest_or_list
 from payload_processor.api.translation import BACKEND_HEADER, MappedFrames, Skim
@@ -120,6 +120,7 @@ __all__ = [
     "folded_field",
     "guarded_texts",
     "history_of",
+    "holds",
     "is_from_google_client",
     "is_gateway_item_id",
     "is_worth_recognising",

@@ -7,7 +7,6 @@ two equal keys. Each is detected cheaply and sent down the slow path.
 import json
 import math
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any, NoReturn
 
@@ -34,14 +33,14 @@ class IllFormed(bytes):
     """What `load_checked` returns as the dump of a value that has a lone surrogate."""
 
 
-class Unparsed(ABC):
+class Unparsed:
     """Stands in a list for one or more of its items, which `dump_json` writes in its place."""
 
     __slots__ = ()
 
-    @abstractmethod
     def compact(self) -> bytes:
         """The items as `dump_json` writes them, with commas between."""
+        raise NotImplementedError
 
 
 class _Literal(float):

@@ -7,6 +7,8 @@ from typing import Any
 
 from payload_processor.api.jsoncodec import Unparsed, dump_json, load_json
 
+_QUICKLY_SEARCHED_BYTES = 16 * 1024
+
 
 class SavedRun:
     """Some turns as compact JSON, with commas between them. It never changes, so requests can share it."""
@@ -18,6 +20,11 @@ class SavedRun:
     @cached_property
     def digest(self) -> bytes:
         return sha256(self.compact).digest()
+
+    def holds(self, mark: bytes) -> bool:
+        if (found := self.facts.get(mark)) is None:
+            found = self.facts[mark] = mark in self.compact
+        return found
 
 
 class Run(Unparsed):
@@ -66,6 +73,16 @@ class Run(Unparsed):
 
 def compact_turns(turns: list[Any]) -> bytes:
     return dump_json(turns)[1:-1]
+
+
+def holds(dumped: bytes, fields: dict[str, Any], mark: bytes) -> bool:
+    """Whether a constant `mark` is in `dumped`, which is the JSON of `fields`. Runs in them are searched only once."""
+    for name, turns in fields.items() if len(dumped) > _QUICKLY_SEARCHED_BYTES else ():
+        if type(turns) is list and (runs := [turn.saved for turn in turns if type(turn) is Run]):
+            if any(run.holds(mark) for run in runs):
+                return True
+            dumped = dump_json({**fields, name: [turn for turn in turns if type(turn) is not Run]})
+    return dumped.rfind(mark) >= 0
 
 
 def unfold(turns: list[Any]) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from payload_processor.api import request as request_module
 from payload_processor.pipeline.history import division
+from payload_processor.testing import BackendReply
 from tests.guards.support import EMAIL, config, deny, restoring
 from tests.translate import fleet
 from tests.translate.backends import backend_config, translate
@@ -203,3 +204,29 @@ def test_a_large_conversation_is_recognised_too(both_ways, parsed):
     for _ in range(4):
         send(raw)
     assert parsed[-1] < len(raw) / 10
+
+
+def test_signed_reasoning_in_a_known_run_is_left_out_of_a_second_try(harness):
+    gateway, body = harness(translate(backend_config("anthropic"))), agent(40)
+    for turn in body["messages"][1:40:2]:
+        turn["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"})
+    error = {
+        "type": "invalid_request_error",
+        "message": "messages.1.content.0: Invalid `signature` in `thinking` block",
+    }
+    for _ in range(5):
+        result = gateway.send(body, BackendReply(compact({"type": "error", "error": error}), status=400), path=MESSAGES)
+        assert [b'"signature"' in sent.raw for sent in result.requests] == [True, False]
+
+
+def test_a_sealed_file_of_another_client_is_refused_in_a_known_conversation(harness):
+    client = {"name": "ann", "keys": [{"sha256": sha256(b"a-key").hexdigest()}]}
+    keys = {"type": "client-keys", "parameters": {"clients": [client]}}
+    gateway, body = harness(translate(backend_config("anthropic"), before=[keys])), agent(40)
+    for _ in range(4):
+        assert gateway.send(body, path=MESSAGES, headers={"x-api-key": "a-key"}).upstream
+    file = {"type": "document", "source": {"type": "file", "file_id": "file_gwa1_" + "a" * 40}}
+    for place in (20, 80):
+        edited = json.loads(compact(body))
+        edited["messages"][place]["content"].append(file)
+        assert gateway.send(edited, path=MESSAGES, headers={"x-api-key": "a-key"}).status == 404

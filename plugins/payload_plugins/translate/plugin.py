@@ -19,7 +19,7 @@ from payload_plugins.translate.routing.group import Group, lone_groups
 from payload_plugins.translate.routing.group_route import GroupRoute
 from payload_plugins.translate.routing.load import counted_loads
 from payload_plugins.translate.routing.route import BackendRoute
-from payload_plugins.translate.routing.second_try import SecondTryRoute, may_need_second_try
+from payload_plugins.translate.routing.second_try import SecondTryRoute
 from payload_plugins.translate.routing.services import backend_with, goes_as_other_path
 from payload_plugins.translate.routing.tally import Tally
 from payload_processor import Answer, CycleState, InferenceRequest, PluginContext, Reject, SideReply, Upstream
@@ -86,18 +86,14 @@ class Translate(Router):
         lone = BackendRoute(state, self._tally)
         led = lone.lead_to(backend, api, self._loads.get(backend.name))
         if led is lone:
-            return self._with_second_try(lone, backend, api, request)
-        return self._when_ready(cast(Awaitable[BackendRoute], led), backend, api, request)
+            return self._with_second_try(lone, backend, api)
+        return self._when_ready(cast(Awaitable[BackendRoute], led), backend, api)
 
-    def _with_second_try(
-        self, first: BackendRoute, backend: Backend, api: Api, request: InferenceRequest
-    ) -> BackendRoute:
-        return SecondTryRoute(first, backend, api, self._context) if may_need_second_try(first, request) else first
+    def _with_second_try(self, first: BackendRoute, backend: Backend, api: Api) -> BackendRoute:
+        return SecondTryRoute(first, backend, api, self._context) if first.may_need_second_try else first
 
-    async def _when_ready(
-        self, first: Awaitable[BackendRoute], backend: Backend, api: Api, request: InferenceRequest
-    ) -> BackendRoute:
-        return self._with_second_try(await first, backend, api, request)
+    async def _when_ready(self, first: Awaitable[BackendRoute], backend: Backend, api: Api) -> BackendRoute:
+        return self._with_second_try(await first, backend, api)
 
     def destination(self, request: InferenceRequest) -> str | None:
         """Where a request for a model will go, with the settings that shape the reply. For a cache's key."""

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from payload_plugins.common.stored.seals import ASSET_MARK, Opened, Seals, owner_mark
 from payload_processor import InferenceRequest, Reject
-from payload_processor.internal import plain_path, skim
+from payload_processor.internal import folded_field, holds, plain_path, skim
 
 _ROUTE = re.compile(
     r"(?:.*?/(?:v\d[a-z\d]*|openai))(?:/projects/[^/]+/locations/[^/]+)?"
@@ -42,7 +42,8 @@ def assets_in(request: InferenceRequest, seals: Seals, client: str | None) -> "A
     is_other = request.dialect.endpoint == "other"
     route = _ROUTE.fullmatch(plain_path(request.path)) if is_other else None
     # An unknown API may take an encoding that we cannot read. A seal that stays closed finds nothing there.
-    has_seals = not (is_other and "content-encoding" in request.headers) and request.raw.rfind(_MARK) >= 0
+    is_readable = not (is_other and "content-encoding" in request.headers)
+    has_seals = is_readable and holds(request.raw, skim(request) if folded_field(request) else {}, _MARK)
     if route or has_seals or _may_make_container(request):
         return Assets(request, route, seals, owner_mark(client), has_seals=has_seals)
     return None

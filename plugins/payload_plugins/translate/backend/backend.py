@@ -10,6 +10,7 @@ from payload_plugins.common.destinations import Destination, Server
 from payload_plugins.common.globs import Globs
 from payload_plugins.translate.backend.counting import CountTranslation, estimated_answer
 from payload_plugins.translate.backend.headers import HeaderRules
+from payload_plugins.translate.backend.reasoning import has_signed_reasoning
 from payload_plugins.translate.backend.settings import ConfiguredSettings
 from payload_plugins.translate.config.backends import BACKEND_HEADER, BackendConfig
 from payload_plugins.translate.draft import Draft, Write
@@ -157,10 +158,11 @@ class Backend:
             translation.client_names = draft.request.client_names
         translation.demands, translation.guess = draft.request.demands if draft.request else None, call.guess
         translation.has_clients_key = bool(client_key or (config.forward_credentials and not config.api_key))
+        sent = request.raw if raw is None else raw
+        translation.has_signed_reasoning = has_signed_reasoning(path, sent, call.body)
         if client_key:
             provider.put_key(headers, client_key)
             return translation
-        sent = request.raw if raw is None else raw
         waiting = provider.authorize(Outgoing(request.method, self.origin + path, headers, sent))
         return translation if waiting is None else _after(waiting, translation)
 

@@ -100,6 +100,7 @@ class BackendTranslation:
     """Serves one request. `neutral` is None if the backend speaks the client's API."""
 
     has_clients_key = False  # the key is the client's own, or was for the client to give
+    has_signed_reasoning = False
     client_names: Mapping[str, str] = {}  # of the tools that were renamed for the backend
     demands: Demands | None = None
     carrier: ItemCarrier | None = None

@@ -79,6 +79,10 @@ class BackendRoute(Route):
     def rests_on_a_guess(self) -> bool:
         return self._translation.guess is not None
 
+    @property
+    def may_need_second_try(self) -> bool:
+        return self._translation.has_signed_reasoning or self._translation.guess is not None
+
     def _leave(self) -> None:
         if self._place is not None:
             self._place.leave()

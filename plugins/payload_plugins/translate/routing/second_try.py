@@ -8,27 +8,8 @@ from payload_plugins.translate.backend.backend import Backend
 from payload_plugins.translate.endpoints import Api
 from payload_plugins.translate.routing.causes import refuses_reasoning
 from payload_plugins.translate.routing.route import BackendRoute, RetryingRoute
-from payload_processor import InferenceRequest, PluginContext
+from payload_processor import PluginContext
 from payload_processor.internal import DEFAULT_WAIT_SECONDS, Incoming
-
-# By a piece of the backend's path, what shows reasoning in a body. Claude's and Bedrock's is a "signature".
-_MARKS = {
-    "/responses": b'"encrypted_content"',
-    "/chat/completions": b'"encrypted_content"',
-    "enerateContent": b'"thoughtSignature"',
-}
-
-
-def may_need_second_try(first: BackendRoute, request: InferenceRequest) -> bool:
-    sent = request.raw if first.body is None else first.body
-    return first.rests_on_a_guess or sent.rfind(_mark_at(first.headers[":path"])) >= 0
-
-
-def _mark_at(path: str) -> bytes:
-    for piece in _MARKS:
-        if piece in path:
-            return _MARKS[piece]
-    return b'"signature"'
 
 
 class SecondTryRoute(RetryingRoute):
