@@ -108,7 +108,9 @@ def chunks(*functions):
 def test_a_call_cannot_change_after_it_has_passed(gateway):
     renamed = chunks({"name": "Ba"}, {"name": "sh"}, {"arguments": "{}"})
     extended = chunks({"name": "Read", "arguments": '{"path":"a.txt"}'}, {"arguments": '{"path":"/etc"}'})
-    for reply in (renamed, extended):
+    spaces = [{"arguments": " "}] * 3  # after which the next frames take the short path
+    padded = chunks({"name": "Read", "arguments": '{"path":"a.txt"}'}, *spaces, {"arguments": '{"path":"/etc"}'})
+    for reply in (renamed, extended, padded):
         result = gateway.send(chat(stream=True), reply)
         assert "changed a tool call" in result.error
         assert b"/etc" not in result.raw

@@ -87,10 +87,10 @@ CHAINS = {
     "logged": [deny("bluebird", action="log"), WATCH],
     "company": [KEYS, *GUARDS, METER, WATCH],
     "edited": [WATCH, *GUARDS, OBEY, {**OBEY, "name": "again"}],
-    "policed": [POLICY, OBEY],
     # All hooks of these follow a part as bare text.
     "counted": [METER, deny("bluebird", action="log")],
     "guarded": [KEYS, *GUARDS, METER],
+    "policed": [POLICY],
     "governed": [{**POLICY, "parameters": {"rules": [ANY_CALL]}}, *GUARDS],
 }
 OWN_APIS = {CHAT: "chat", COMPLETIONS: "completions", MESSAGES: "messages", RESPONSES: "responses", GEMINI: "gemini"}
