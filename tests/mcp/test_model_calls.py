@@ -99,7 +99,9 @@ def test_only_a_call_with_a_rule_on_its_arguments_waits_and_only_until_it_is_who
 
 
 def chunks(*functions):
-    calls = [{"index": 0, "id": "c", "type": "function", "function": function} for function in functions]
+    calls = [{"index": 0, "type": "function", "function": function} for function in functions]
+    for call in calls[:2]:  # some servers repeat the id
+        call["id"] = "c"
     frames = [{"choices": [{"index": 0, "delta": {"role": "assistant", "tool_calls": [call]}}]} for call in calls]
     frames.append({"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]})
     return BackendReply("".join(f"data: {json.dumps(frame)}\n\n" for frame in frames) + "data: [DONE]\n\n")
