@@ -52,7 +52,7 @@ from payload_processor.dialects.responses.removed_calls import RemovedCall, add_
 from payload_processor.dialects.responses.shapes import is_gateway_item_id
 from payload_processor.dialects.responses.writer import ResponsesWriter
 from payload_processor.pipeline.capacity.recollection import Recollection
-from payload_processor.pipeline.history.division import History, divide, history_of, is_worth_recognising
+from payload_processor.pipeline.history.division import History, divide, history_of, is_new, is_worth_recognising
 
 __all__ = [
     "BACKEND_HEADER",
@@ -123,6 +123,7 @@ __all__ = [
     "holds",
     "is_from_google_client",
     "is_gateway_item_id",
+    "is_new",
     "is_worth_recognising",
     "keep_text",
     "key_of",

@@ -18,7 +18,8 @@ from payload_plugins.guards.matching.whole_scan import Tries
 from payload_plugins.guards.pii.placeholders import placeholder_for
 from payload_processor import CycleState, Headers, InferenceRequest, Reject, TextDelta
 from payload_processor.dialects import dialect_for
-from payload_processor.internal import guarded_texts
+from payload_processor.internal import Recollection, guarded_texts
+from payload_processor.pipeline.chain.runtime import Runtime
 from payload_processor.pipeline.history import division
 from payload_processor.pipeline.reply.sweep import Sweep
 from payload_processor.testing import BackendReply
@@ -142,6 +143,7 @@ def all_of(self, texts):
 def both_ways(harness, monkeypatch, plugins, path, vocabulary):
     """Gives each body with what came of it, which is the same without memory and sieves."""
     monkeypatch.setattr(division, "LEAST_BYTES", 0)
+    monkeypatch.setattr(division, "SAMPLED_TURN", 3)
     quick, general = harness(config(*plugins)), harness(config(*plugins))
 
     def outcome(gateway, body):
@@ -198,6 +200,8 @@ def test_values_are_masked_counted_and_restored_alike(harness, monkeypatch, path
 @pytest.mark.parametrize("path", [*APIS_WITH_TOOLS, "/v1/messages/count_tokens", "/v1/responses/compact"])
 def test_the_turns_hold_all_texts_in_their_order(monkeypatch, path):
     monkeypatch.setattr(division, "LEAST_BYTES", 0)
+    monkeypatch.setattr(division, "SAMPLED_TURN", 3)
+    memory = Recollection(Runtime().memory)
     shape = next(api for api in APIS_WITH_TOOLS if path.startswith(api))
     extras = {name: {"format": {"a": name}, "variables": {"v": name}, "x": "two words"} for name in ("text", "prompt")}
     extras |= {"output_config": extras["text"], "generationConfig": {"stopSequences": ["stop"]}, "documents": ["doc"]}
@@ -211,7 +215,7 @@ def test_the_turns_hold_all_texts_in_their_order(monkeypatch, path):
             except Reject as refusal:
                 return refusal.status
 
-        divided = turns.Turns.of(state)
+        divided = turns.Turns.of(state, memory)
         whole = outcome(lambda: guarded_texts(state.request))  # noqa: B023
         assert whole == outcome(lambda: [t for turn in range(len(divided.keys)) for t in divided.texts(turn)])  # noqa: B023
         goes_on = whole != 400

@@ -8,7 +8,6 @@ import pytest
 
 from payload_plugins.translate.backend import backend
 from payload_plugins.translate.backend.backend import Backend
-from payload_plugins.translate.recall import memory
 from payload_plugins.translate.recall.conversation import Conversation
 from payload_processor import Reject
 from payload_processor.pipeline.history import division
@@ -67,7 +66,7 @@ def compare(api, conversations, monkeypatch):
 
     monkeypatch.setattr(Backend, "encode", both_ways)
     monkeypatch.setattr(Conversation, "_with_gaps", counted)
-    monkeypatch.setattr(memory, "LEAST_TURNS", 3)
+    monkeypatch.setattr(division, "SAMPLED_TURN", 3)
     monkeypatch.setattr(division, "RUN_TURNS", 3)
     with Harness(config()) as gateway:
         for number, (name, bodies) in enumerate(conversations):

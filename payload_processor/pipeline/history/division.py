@@ -1,17 +1,21 @@
 """Dividing a conversation into runs of whole rounds, which stay the same as it grows."""
 
+from hashlib import sha256
 from typing import Any, NamedTuple, cast
 
+from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.message import folded_field, notes_on, skim
 from payload_processor.api.request import InferenceRequest
 from payload_processor.api.runs import Run
 from payload_processor.dialects.common.base import WireDialect
+from payload_processor.pipeline.capacity.recollection import Recollection
 
 LEAST_BYTES = 16 * 1024  # a smaller request is read as quickly as it is recognised
 MOST_BYTES = 8 * 1024 * 1024  # a larger one is mostly pictures, and saving it would hold other requests up
 RUN_TURNS = 12  # at least. Each run costs a lookup in each plugin, and the turns after the last run are read.
 # The opening and the first round are runs of their own, as they often have what no later turn repeats.
 _SHORT_RUNS = 2
+SAMPLED_TURN = 16  # well after the opening, which conversations may share and clients may vary
 _OPEN_ROUNDS = 2  # at the end, where clients and we put markers for caching
 
 
@@ -27,6 +31,16 @@ def is_of_a_size_to_recognise(raw: bytes) -> bool:
 def is_worth_recognising(request: InferenceRequest) -> bool:
     dialect = request.dialect
     return is_of_a_size_to_recognise(request.raw) and isinstance(dialect, WireDialect) and bool(dialect.turns_field)
+
+
+def is_new(memory: Recollection, scope: bytes, turns: list[Any]) -> bool:
+    """Whether a long conversation comes for the first time. One turn shows that, so the others need no digest."""
+    if len(turns) <= SAMPLED_TURN or type(turns[0]) is Run:
+        return False
+    sample = sha256(scope + dump_json(turns[SAMPLED_TURN])).digest()
+    if was_unseen := memory.get(sample) is None:
+        memory.put(sample, True)
+    return was_unseen
 
 
 def history_of(request: InferenceRequest) -> History:

@@ -29,14 +29,14 @@ class DeniedTexts:
     def __init__(
         self, context: PluginContext, phrases: Phrases | None, sieve: PhraseSieve | None, patterns: Patterns | None
     ) -> None:
-        self._name, self._memory = context.name, recollection_of(context)
+        self._name, self.memory = context.name, recollection_of(context)
         self._phrases, self._sieve, self._patterns = phrases, sieve, patterns
         self._tries = None if patterns is None else Tries(patterns)
         self._reach = phrases.reach if phrases else 1
 
     def in_turns(self, turns: Turns) -> Steps[str]:
         """A clean turn is remembered with what it carries on, and with what ran into it, if anything did."""
-        name, recall, reach = self._name, self._memory.get, self._reach
+        name, recall, reach = self._name, self.memory.get, self._reach
         carry: _Carry = None, ""
         pieces: list[_Piece] = []
         learnt: list[tuple[Hashable, object, _Carry]] = []
@@ -68,7 +68,7 @@ class DeniedTexts:
         if rule := (yield from self._in_pieces(pieces)):
             return rule
         for entry, first, carry in learnt:
-            self._memory.put(entry, (first, carry), _TUPLES_BYTES + 2 * getsizeof(carry[1]))
+            self.memory.put(entry, (first, carry), _TUPLES_BYTES + 2 * getsizeof(carry[1]))
         return ""
 
     def _in_pieces(self, pieces: list[_Piece]) -> Steps[str]:

@@ -85,7 +85,7 @@ class DenyContent(Guard, PartFollower, SteadyGuard):
         if not self.covers(request):
             return None
         self.refuse_unreadable(state, request)
-        return paced(self._check(Turns.of(state), "request")) if self.reads_requests else None
+        return paced(self._check(Turns.of(state, self._denied.memory), "request")) if self.reads_requests else None
 
     def process_mcp_message(self, state: CycleState, message: McpMessage) -> Awaitable[None] | None:
         return paced(self._check_message(message)) if self.covers(message) else None

@@ -176,7 +176,7 @@ class RedactPii(Guard, PartFollower, SteadyGuard):
         if not self.reads_requests:
             self._unsign_masked_reasoning(request)
             return None
-        turns = Turns.of(state)
+        turns = Turns.of(state, self._rules.memory)
         return self._mask_with_names(state, turns) if self._detecting else self._mask_request(state, turns, {})
 
     def process_response_event(

@@ -7,16 +7,18 @@ from typing import Self, cast
 from payload_plugins.common.askers import asker_of
 from payload_processor import CycleState, InferenceRequest, Text, dump_json
 from payload_processor.internal import (
+    Recollection,
     Run,
     WireDialect,
     guarded_texts,
     history_of,
+    is_new,
     is_worth_recognising,
     notes_on,
     skim,
 )
 
-_Place = Run | str | None
+_Place = Run | str
 Reading = list[tuple[Text, str]]  # each text with its value
 
 
@@ -33,7 +35,7 @@ class Turns:
         keys: list[bytes | None],
         texts: Callable[[int], list[Text]],
         read: dict[int, Reading],
-        places: Sequence[_Place] = (None,),
+        places: Sequence[_Place] = ("",),
     ) -> None:
         self._places = places
         self.keys = keys
@@ -45,12 +47,21 @@ class Turns:
         return cls([None], lambda _: texts, {})
 
     @classmethod
-    def of(cls, state: CycleState) -> Self:
+    def of(cls, state: CycleState, memory: Recollection) -> Self:
         request = state.request
-        notes, places = notes_on(request), _places_in(request)
-        if Turns not in notes:
-            notes[Turns] = _keys_of(state, places), {}
-        keys, read = notes[Turns]
+        notes = notes_on(request)
+        if not is_worth_recognising(request):
+            return cls([None], lambda _: guarded_texts(request), notes.setdefault(Turns, {}))
+        if Turns in notes:
+            are_new, keys, read = notes[Turns]
+            places = _places_in(request, are_new=are_new)
+        else:
+            request.check_keys()
+            scope = sha256(ascii((asker_of(state), state.user, request.dialect.endpoint)).encode()).digest()
+            turns = skim(request).get(cast(WireDialect, request.dialect).turns_field)
+            places = _places_in(request, are_new=(are_new := type(turns) is list and is_new(memory, scope, turns)))
+            keys, read = _keys_of(request, places, scope, are_new=are_new), {}
+            notes[Turns] = are_new, keys, read
         return cls(keys, lambda turn: guarded_texts(request, places[turn]), read, places)
 
     def run_at(self, turn: int) -> Run | None:
@@ -63,13 +74,12 @@ class Turns:
         return reading
 
 
-def _places_in(request: InferenceRequest) -> list[_Place]:
-    if not is_worth_recognising(request):
-        return [None]
+def _places_in(request: InferenceRequest, *, are_new: bool) -> list[_Place]:
     dialect, body = cast(WireDialect, request.dialect), skim(request)
     places: list[_Place] = []
     for name in dialect.prompt_fields(body):
-        if name == dialect.turns_field and type(body[name]) is list and {dict, Run}.issuperset(map(type, body[name])):
+        turns = body[name] if name == dialect.turns_field and not are_new else None
+        if type(turns) is list and {dict, Run}.issuperset(map(type, turns)):
             runs, rest = history_of(request)
             places += runs
             places += [Run(None, [turn]) for turn in rest]
@@ -78,19 +88,12 @@ def _places_in(request: InferenceRequest) -> list[_Place]:
     return [*places, ""]
 
 
-def _keys_of(state: CycleState, places: list[_Place]) -> list[bytes | None]:
-    if len(places) == 1 and places[0] is None:
-        return [None]
-    request = state.request
-    request.check_keys()
-    body, scope = (
-        skim(request),
-        sha256(ascii((asker_of(state), state.user, request.dialect.endpoint)).encode()).digest(),
-    )
-    keys: list[bytes | None] = []
+def _keys_of(request: InferenceRequest, places: list[_Place], scope: bytes, *, are_new: bool) -> list[bytes | None]:
+    body, keys = skim(request), list[bytes | None]()
+    unkeyed = ("", cast(WireDialect, request.dialect).turns_field if are_new else "")
     for place in places:
         if isinstance(place, Run):
             keys.append(scope + place.saved.digest)
         else:
-            keys.append(scope + place.encode() + sha256(dump_json(body[place])).digest() if place else None)
+            keys.append(None if place in unkeyed else scope + place.encode() + sha256(dump_json(body[place])).digest())
     return keys

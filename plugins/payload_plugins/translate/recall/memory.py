@@ -2,8 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from hashlib import sha256
-from typing import Any, cast
+from typing import cast
 
 from payload_plugins.common.askers import asker_of
 from payload_plugins.translate.draft import Draft, Write
@@ -14,17 +13,17 @@ from payload_plugins.translate.provider import Provider
 from payload_plugins.translate.recall.conversation import Conversation
 from payload_processor import CycleState, dump_json
 from payload_processor.internal import (
-    Run,
     WireDialect,
     divide,
     history_of,
+    is_new,
     is_worth_recognising,
     recollection_of,
     skim,
     unfold,
 )
 
-LEAST_TURNS = 16  # fewer are written more quickly than they are tried
+_LEAST_RUNS = 3  # fewer are written more quickly than they are tried
 
 
 class Memory:
@@ -45,25 +44,16 @@ class Memory:
         dialect = cast(WireDialect, request.dialect)
         turns = body.get(dialect.turns_field)
         # Nothing is known of how another package's provider writes its turns.
-        if type(turns) is not list or not turns or not (form.outline if is_passed else self._provider.name_in_table):
+        if type(turns) is not list or not (form.outline if is_passed else self._provider.name_in_table):
             return None
         scope = dump_json([asker_of(state), state.user, self._token, api, is_passed, *target])
-        if type(turns[0]) is not Run and not self._may_be_known(scope, turns):
+        if is_new(self._memory, scope, turns):
             return None
         is_as_given = skim(request).get(dialect.turns_field) is turns
         history = history_of(request) if is_as_given else divide(dialect, turns)
-        if len(history.runs) < 3:
+        if len(history.runs) < _LEAST_RUNS:
             return None
         draft = Conversation(body, history, dialect, form.rounds, write, self._memory.bulky, scope).draft()
         if draft and is_passed and self._provider.reads_turns(api):
             unfold(draft.call.body[dialect.turns_field])
         return draft
-
-    def _may_be_known(self, scope: bytes, turns: list[Any]) -> bool:
-        """One turn shows that a conversation is new, and spares it the digests of all others."""
-        if len(turns) <= LEAST_TURNS:
-            return False
-        sample = sha256(scope + dump_json(turns[LEAST_TURNS])).digest()
-        if not (was_seen := self._memory.get(sample) is not None):
-            self._memory.put(sample, True)
-        return was_seen
