@@ -6,7 +6,7 @@ from sys import getsizeof
 
 from payload_plugins.guards.matching.decoding import Decoder, Form, has_escapes
 from payload_plugins.guards.matching.lazy_dfa import step
-from payload_plugins.guards.matching.pacing import GROUPED_TEXTS, Steps, blocks
+from payload_plugins.guards.matching.pacing import BLOCK_CHARS, GROUPED_TEXTS, Steps, blocks
 from payload_plugins.guards.matching.patterns import Patterns
 from payload_plugins.guards.matching.phrase_sieve import PhraseSieve
 from payload_plugins.guards.matching.phrases import Phrases
@@ -54,7 +54,12 @@ class DeniedTexts:
                 opening = opening or speaker
                 form: Form = "arguments" if text.is_json else "plain"
                 is_escaped = has_escapes(source, text.is_json)
-                read = source if source.isascii() and not is_escaped else (yield from Decoder(form).whole(source))
+                if source.isascii() and not is_escaped:
+                    read = source
+                elif len(source) <= BLOCK_CHARS:
+                    read = Decoder(form).read(source, True)
+                else:
+                    read = yield from Decoder(form).whole(source)
                 pieces.append((source, form, tail, read))
                 tail = (tail + read[-reach:])[-reach:]
                 if is_escaped and not text.is_json:

@@ -140,9 +140,10 @@ class RequestMasking:
         places, shown, certain = list[tuple[int, int]](), list[str](), set[int]()
         for turn in unseen:
             for position, (text, source) in enumerate(turns.read(turn)):
-                if text.kind == "reasoning" and self._rules.skips_reasoning:
+                if (is_reasoning := text.kind == "reasoning") and self._rules.skips_reasoning:
                     continue
-                if len(source) > SIEVED_CHARS or (names and names.get(text)) or _was_masked(text, source):
+                is_long = len(source) > SIEVED_CHARS
+                if is_long or (names and names.get(text)) or (is_reasoning and _was_masked(text, source)):
                     certain.add(len(shown))
                     shown.append("")
                 elif source.isascii() and not has_escapes(source, text.is_json):

@@ -63,7 +63,9 @@ class _Reader:
     """Serves one request."""
 
     def __init__(self) -> None:
-        self._objects: list[Fields] = []  # the nested ones, whose unread fields are reported
+        # Those whose unread fields are reported. Keeping every message and block would slow a long conversation down.
+        self._messages: list[Fields] = []
+        self._objects: list[Fields] = []
         self._has_text_documents = False
         self._found_tools: set[str] = set()  # by the client's own search
         self._missing_tools: dict[str, str] = {}  # the types of Anthropic's own, by name
@@ -73,7 +75,8 @@ class _Reader:
 
     def read(self, fields: Fields) -> ChatRequest:
         fields.any("model")
-        messages = [self._message(message) for message in self._children(fields, "messages")]
+        given = enumerate(fields.items("messages"))
+        messages = [self._message(Fields(item, "messages", fields, index)) for index, item in given]
         if not messages:
             raise invalid("messages must be a list with at least one message.")
         if system := self._content(fields, "system", "system"):
@@ -168,7 +171,7 @@ class _Reader:
     def _unread(self) -> dict[str, None]:
         return self._left_out | {
             fields.general_path(name): None
-            for fields in self._objects
+            for fields in (*self._messages, *self._objects)
             if fields.rest
             for name, value in fields.rest.items()
             if value and name not in _ECHOED and _NO_EFFECT.get(name) != value
@@ -189,20 +192,26 @@ class _Reader:
             raise invalid(f"{fields.path('role')} must be user, assistant or system.")
         if "content" not in fields.rest:
             raise invalid(f"{fields.path('content')} is required.")
-        return Message(role, self._content(fields, "content", role))
+        message = Message(role, self._content(fields, "content", role))
+        if fields.rest:
+            self._messages.append(fields)
+        return message
 
     def _content(self, fields: Fields, name: str, place: str) -> list[Part]:
         """`place` is the message's role, or the type of the block that holds this content."""
         if type(fields.rest.get(name)) is str:
             return [TextPart(text)] if (text := fields.rest.pop(name)) or name == "content" else []
         parts: list[Part] = []
-        for block in self._children(fields, name):
+        for index, item in enumerate(fields.items(name)):
+            block, place_in_report = Fields(item, name, fields, index), len(self._objects)
             kind = block.required_text("type")
             if _ROLE_OF_BLOCK.get(kind, place) != place or (place == "system" and kind not in ("text", *_TOOL_CHANGES)):
                 raise invalid(f'{block.at} cannot have the type "{kind[:100]}" there.')
             read = self._block(block, kind, place)
-            if block.rest and (cache := block.json("cache_control")) and read:
-                read[-1].cache = cache
+            if block.rest:
+                self._objects.insert(place_in_report, block)
+                if (cache := block.json("cache_control")) and read:
+                    read[-1].cache = cache
             parts += read
         return parts
 
