@@ -106,12 +106,10 @@ class HookCaller:
         return _blame(step, error) if isinstance(error, Reject) else self.failed(step, error)
 
     def followers(self, steps: Sequence[Step], response: InferenceResponse, key: PartKey) -> list[Follower] | None:
-        """None unless each of these event hooks can take the part's next deltas as bare text."""
+        """For steps that each `follows`. None unless all are ready to take the part's next deltas as bare text."""
         found = []
         for step in steps:
-            plugin = step.plugin.instance
-            if step.supervised or not isinstance(plugin, PartFollower):
-                return None
+            plugin: PartFollower = step.plugin.instance
             if (follow := plugin.follow_part(self._state, response, key)) is None:
                 return None
             if self._trace:

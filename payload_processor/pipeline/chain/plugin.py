@@ -10,6 +10,7 @@ from math import inf
 from typing import Any
 
 from payload_processor.api.context import Series
+from payload_processor.api.following import PartFollower
 from payload_processor.observability.metrics import CoreMetrics
 from payload_processor.pipeline.capacity.threads import ThreadPool
 
@@ -32,6 +33,7 @@ class Step:
     seconds: Series | None  # as in llm-d, the picker is not timed
     in_thread: bool
     supervised: bool  # its calls go through a `Supervision`
+    follows: bool  # it is an event hook that can take a part's later deltas as bare text
 
 
 @dataclass(eq=False)
@@ -56,7 +58,8 @@ class Plugin:
                 seconds = self.metrics.hook_seconds.labels(point, self.type, self.name) if point else None
                 in_thread = self.runs_in_thread(method)
                 supervised = in_thread or self.skips or self.timeout < inf
-                self.steps[hook] = Step(self, hook, method, seconds, in_thread, supervised)
+                follows = hook == EVENT and not supervised and isinstance(self.instance, PartFollower)
+                self.steps[hook] = Step(self, hook, method, seconds, in_thread, supervised, follows)
 
     def runs_in_thread(self, method: Callable[..., Any]) -> bool:
         return getattr(self.instance, "blocking", False) is True and not iscoroutinefunction(method)

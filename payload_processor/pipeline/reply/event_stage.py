@@ -71,6 +71,7 @@ class EventStage:
         self._ready: list[Frame] = []  # of the frames that waited in the sweep
         self._whole: UnwrittenReply | None = None
         self.stencil = Stencil.of(self.normaliser, framing)
+        self.can_relay = all(step.follows for step in steps)
         self._followed: Mould | None = None  # of the stencil's run, once its hooks follow it
         self._followers: list[Follower] = []
         self._writes_text_only = False  # in this run, an edit is known to change nothing else in a frame
@@ -90,7 +91,7 @@ class EventStage:
         return self._whole.if_changed() if self.edited and self._whole else None
 
     def relay(self, frame: DeltaFrame) -> list[Frame] | None:
-        """`process`, if the frame continues the last one's delta and all hooks follow its part. Otherwise None."""
+        """`process`, if the frame continues the last one's delta and its hooks follow it. Only if it `can_relay`."""
         if (stencil := self.stencil) is None or len(text := frame.text) > MAX_FOLLOWED_CHARS:
             return None
         if frame.mould is not self._followed and not self._begin_following(stencil, frame):
@@ -132,7 +133,7 @@ class EventStage:
         """A frame that continues the last one's delta has no leftovers, and goes straight to the hooks."""
         if (stencil := self.stencil) is None or (fitting := stencil.fitting(frame)) is None:
             return await self._process(frame)
-        if (frames := self.relay(fitting)) is not None:
+        if self.can_relay and (frames := self.relay(fitting)) is not None:
             return frames
         stencil.skip(fitting.text)
         delta = old = stencil.delta(fitting.text, fitting)

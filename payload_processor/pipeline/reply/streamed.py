@@ -105,13 +105,15 @@ class StreamedFlow(ResponseFlow):
                 stage.follow(text)
                 self._last_relayed = chunk
                 return chunk
-            if self._skim is None or self.progress is not RELAYING or self._skimmed is not None:
+            if self._skim is None or self.progress is not RELAYING:
                 return None
             if (found := self._skim(chunk)) is None:
                 return None
             if self.tap:
                 self.tap(chunk)
-            frames = None if type(found) is not DeltaFrame else stage.relay(found) if stage else [found]
+            frames = None
+            if type(found) is DeltaFrame:
+                frames = [found] if stage is None else stage.relay(found) if stage.can_relay else None
         except Reject as error:
             self._skimmed, self._watched = _raising(error), None
             return None
@@ -128,7 +130,7 @@ class StreamedFlow(ResponseFlow):
     async def feed(self, data: bytes, end: bool) -> bytes:
         if self.progress is not RELAYING and self.finished:
             return data if self._passes_rest() else b""
-        if not end and (output := self.relay(data)) is not None:
+        if self._skimmed is None and not end and (output := self.relay(data)) is not None:
             return output
         skimmed, self._skimmed, self._watched = self._skimmed, None, None
         try:
