@@ -16,7 +16,7 @@ from payload_processor.api.following import Follow, PartFollower, SteadyGuard, k
 from payload_processor.api.headers import assigned_headers, put_header
 from payload_processor.api.http import HttpCall, Incoming, ReplyTooLarge
 from payload_processor.api.jsoncodec import repeats_a_key
-from payload_processor.api.message import folded_field, look_for_edits, notes_on, peek, skim
+from payload_processor.api.message import folded_field, is_untouched, look_for_edits, notes_on, peek, skim
 from payload_processor.api.network.authorities import combined_authorities_file
 from payload_processor.api.network.envoy_gaps import EnvoyGaps
 from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
@@ -124,6 +124,7 @@ __all__ = [
     "is_from_google_client",
     "is_gateway_item_id",
     "is_new",
+    "is_untouched",
     "is_worth_recognising",
     "keep_text",
     "key_of",

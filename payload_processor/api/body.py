@@ -53,6 +53,7 @@ class Body(ABC):
         "has_lone_surrogates",
         "parsed",
         "was_lent",
+        "was_searched",
     )
 
     def __init__(
@@ -68,6 +69,7 @@ class Body(ABC):
         self.parsed: dict[str, Any] | None = None  # the fields, if anyone has asked for them
         self.folded_field = ""  # the list in `parsed` that may begin with runs, which only `skim` shows
         self.was_lent = False  # a plugin has had the fields themselves, and so may have edited them
+        self.was_searched = False  # for edits, at the wish of one who had only peeked at the fields
         self.has_lone_surrogates = False  # when a request was last parsed
         self._encode: Encoder | None = None
         self._snapshot = b"{}"
@@ -108,7 +110,7 @@ class Body(ABC):
     def look_for_edits(self) -> None:
         was_lent, self.was_lent = self.was_lent, True
         self._apply_edits()
-        self.was_lent = was_lent
+        self.was_lent, self.was_searched = was_lent, True
 
     def notes(self) -> dict[Any, Any]:
         raw = self.current_bytes()

@@ -103,6 +103,12 @@ def folded_field(message: HttpMessage) -> str:
     return message._content.folded_field  # noqa: SLF001
 
 
+def is_untouched(message: HttpMessage) -> bool:
+    """False if a plugin may have edited the fields, if only by putting equal objects in the place of their own."""
+    content = message._content  # noqa: SLF001
+    return not (content.was_lent or content.was_searched)
+
+
 def look_for_edits(message: HttpMessage) -> None:
     """Takes in, once, what the caller has changed in the fields that `peek` or `skim` gave it."""
     message._content.look_for_edits()  # noqa: SLF001

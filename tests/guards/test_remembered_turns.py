@@ -294,3 +294,10 @@ def test_what_a_reply_repeats_is_read_once_for_each_client_and_set_of_placeholde
     assert [send(key, "Hi", MASKED) for key in "aab"] == [(True, MASKED), (False, MASKED), (True, MASKED)]
     assert [send("a", EMAIL, MASKED) for _ in range(2)] == [(True, EMAIL)] * 2
     assert [send("a", "Hi", "blue bird") for _ in range(2)] == [(True, 403)] * 2
+
+
+def test_a_value_in_a_tool_is_masked_though_the_tool_policy_between_two_guards_listed_the_tools_anew(harness):
+    policy = {"type": "tool-policy", "parameters": {"rules": [{"allow": ["*"]}]}}
+    gateway = harness(config(deny("blue bird"), policy, redact()))
+    body = {"model": "m", "input": "Hi", "tools": [{"type": "function", "name": "mail", "description": EMAIL}]}
+    assert gateway.send(body, path="/v1/responses").upstream.body["tools"][0]["description"] == "<EMAIL>"

@@ -1,6 +1,7 @@
 """A request's texts turn by turn. All guards share one reading, and none reads a turn that it remembers."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import Self, cast
 
@@ -13,6 +14,7 @@ from payload_processor.internal import (
     guarded_texts,
     history_of,
     is_new,
+    is_untouched,
     is_worth_recognising,
     notes_on,
     skim,
@@ -39,7 +41,7 @@ class Turns:
     ) -> None:
         self._places = places
         self.keys = keys
-        self.texts = texts  # of one turn, found anew, as they must be for an edit
+        self.texts = texts  # of one turn, for editing
         self._read = read
 
     @classmethod
@@ -51,7 +53,8 @@ class Turns:
         request = state.request
         notes = notes_on(request)
         if not is_worth_recognising(request):
-            return cls([None], lambda _: guarded_texts(request), notes.setdefault(Turns, {}))
+            read = notes.setdefault(Turns, {})
+            return cls([None], partial(_texts_of, request, [None], read), read)
         if Turns in notes:
             are_new, keys, read = notes[Turns]
             places = _places_in(request, are_new=are_new)
@@ -62,7 +65,7 @@ class Turns:
             places = _places_in(request, are_new=(are_new := type(turns) is list and is_new(memory, scope, turns)))
             keys, read = _keys_of(request, places, scope, are_new=are_new), {}
             notes[Turns] = are_new, keys, read
-        return cls(keys, lambda turn: guarded_texts(request, places[turn]), read, places)
+        return cls(keys, partial(_texts_of, request, places, read), read, places)
 
     def run_at(self, turn: int) -> Run | None:
         return place if isinstance(place := self._places[turn], Run) else None
@@ -72,6 +75,14 @@ class Turns:
         if (reading := self._read.get(turn)) is None:
             reading = self._read[turn] = [(text, text.value) for text in self.texts(turn)]
         return reading
+
+
+def _texts_of(
+    request: InferenceRequest, places: Sequence[_Place | None], read: dict[int, Reading], turn: int
+) -> list[Text]:
+    if turn in read and is_untouched(request):
+        return [text for text, _ in read[turn]]
+    return guarded_texts(request, places[turn])
 
 
 def _places_in(request: InferenceRequest, *, are_new: bool) -> list[_Place]:
