@@ -297,7 +297,7 @@ def test_what_a_reply_repeats_is_read_once_for_each_client_and_set_of_placeholde
 
 
 def test_a_value_in_a_tool_is_masked_though_the_tool_policy_between_two_guards_listed_the_tools_anew(harness):
-    policy = {"type": "tool-policy", "parameters": {"rules": [{"allow": ["*"]}]}}
+    policy = {"type": "tool-policy", "parameters": {"rules": [{"side": "model", "allow": ["mail"]}]}}
     gateway = harness(config(deny("blue bird"), policy, redact()))
     body = {"model": "m", "input": "Hi", "tools": [{"type": "function", "name": "mail", "description": EMAIL}]}
     assert gateway.send(body, path="/v1/responses").upstream.body["tools"][0]["description"] == "<EMAIL>"
