@@ -14,6 +14,7 @@ def remove_foreign_state(request: ChatRequest, signers: Collection[str]) -> None
         if message.role == "assistant":
             for part in message.parts:
                 if type(part) is ReasoningPart or (type(part) is ToolCallPart and part.signature):
+                    request.had_reasoning = True
                     _remove_from(message, request, signers)
                     break
 

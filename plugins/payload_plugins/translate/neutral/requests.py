@@ -237,6 +237,7 @@ class ChatRequest(GenerationRequest):
     passes_through: bool = _always_handled(default=False, init=False)
     # The state of each reader or step in which earlier turns bear on later ones, as it is after the last: see `recall`.
     reach: list[Any] = _always_handled(default_factory=list, init=False)
+    had_reasoning: bool = _always_handled(default=False, init=False)  # or a call's signature, before fitting
     given_ids: list[str] = _always_handled(default_factory=list, init=False)  # of calls and results, before fitting
     given_calls: Sequence[ToolCallPart] = _always_handled(default=(), init=False)  # fitting moves them, and adds none
 
