@@ -85,6 +85,10 @@ def holds(dumped: bytes, fields: dict[str, Any], mark: bytes) -> bool:
     return dumped.rfind(mark) >= 0
 
 
+def unfolded(turns: list[Any]) -> list[Any]:
+    """With the turns of each run in its place."""
+    return [turn for one in turns for turn in (one.turns if type(one) is Run else (one,))]
+
+
 def unfold(turns: list[Any]) -> None:
-    """Puts the turns of each run in its place."""
-    turns[:] = [turn for one in turns for turn in (one.turns if type(one) is Run else (one,))]
+    turns[:] = unfolded(turns)

@@ -209,9 +209,10 @@ class Recorder(Trace):
                 stage.before, stage.after = before, after
             return
         with suppress(Reject):  # the pipeline reports a body that cannot be sent
-            edited = message.content.edited_bytes()
-            if edited is None and self.gist is None and (fields := message.content.parsed):
-                self.gist = gist_of(self.dialect, message.model, fields)  # which spares the writer a parse
+            content = message.content
+            edited = content.edited_bytes()
+            if edited is None and self.gist is None and content.parsed and not content.folded_field:
+                self.gist = gist_of(self.dialect, message.model, content.parsed)  # which spares the writer a parse
             if edited is not None and edited != self._request_body and self.keeps(len(edited)):
                 stage.before, stage.after, self._request_body = self._request_body, edited, edited
 

@@ -16,6 +16,8 @@ from payload_processor.config.document import ConfigError
 from payload_processor.streaming import Limits
 from payload_processor.testing import BackendReply
 from tests.capture.support import REPLY, Capturing
+from tests.guards.support import deny
+from tests.pipeline.test_folding import agent
 from tests.support import chat
 
 
@@ -163,3 +165,10 @@ def test_keys_are_taken_out_however_many_the_config_has(count):
 def test_mistakes_in_the_parameters(capturing, parameters):
     with pytest.raises(ConfigError, match=next(iter(parameters))):
         capturing(**parameters)
+
+
+def test_the_prompt_of_an_agents_known_conversation_is_listed(capturing):
+    gateway = capturing(deny("blue bird"))
+    for number in range(4):
+        gateway.send(number, agent(40), None, path="/v1/messages")
+    assert [entry.summary.prompt for entry in gateway.library().entries] == ["Begin."] * 4

@@ -6,7 +6,10 @@ from random import Random
 
 import pytest
 
+from payload_plugins.translate.recall.conversation import Conversation
 from payload_processor.api import request as request_module
+from payload_processor.dialects.common.carried import pack_call_id
+from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.history import division
 from payload_processor.testing import BackendReply
 from tests.guards.support import EMAIL, config, deny, restoring
@@ -230,3 +233,43 @@ def test_a_sealed_file_of_another_client_is_refused_in_a_known_conversation(harn
         edited = json.loads(compact(body))
         edited["messages"][place]["content"].append(file)
         assert gateway.send(edited, path=MESSAGES, headers={"x-api-key": "a-key"}).status == 404
+
+
+def test_a_known_turn_loses_its_reference_to_a_denied_tool(both_ways):
+    body, rules = agent(40), [{"side": "model", "deny": ["erase"]}, {"side": "model", "allow": ["*"]}]
+    body["tools"].append({"name": "erase", "input_schema": fleet.SCHEMA, "defer_loading": True})
+    body["messages"][20]["content"][0]["content"] = [{"type": "tool_reference", "tool_name": "erase"}]
+    send = knowing(both_ways, {"type": "tool-policy", "parameters": {"rules": rules}}, raw=compact(body))
+    assert b"tool_reference" not in send(compact(body))
+
+
+@pytest.mark.parametrize(("signed_turns", "tries"), [(0, 1), (20, 2)])
+def test_a_known_conversation_is_translated_for_a_second_try_only_if_it_had_reasoning(harness, signed_turns, tries):
+    gateway, body = harness(translate(backend_config("gemini", model="gemini-3.8-flash"))), agent(40)
+    for turn in body["messages"][1::2][:signed_turns]:
+        turn["content"][0]["id"] = pack_call_id(turn["content"][0]["id"], "c2ln")
+    for call, result in zip(body["messages"][1::2], body["messages"][2::2], strict=True):
+        result["content"][0]["tool_use_id"] = call["content"][0]["id"]
+    refusal = BackendReply(compact({"error": {"message": "Corrupted thought signature."}}), status=400)
+    assert [len(gateway.send(body, refusal, path=MESSAGES).requests) for _ in range(7)] == [tries] * 7
+
+
+def test_a_long_opening_is_not_translated_once_for_each_run_in_one_request(harness, monkeypatch):
+    trials, attempt = [], Conversation._try
+    monkeypatch.setattr(Conversation, "_try", lambda *arguments: trials.append(1) or attempt(*arguments))
+    gateway, body = harness(translate(backend_config("gemini"))), agent(100)
+    body["messages"][0]["content"] = "Read this. " * 60_000
+    for _ in range(4):
+        gateway.send(body, path=MESSAGES)
+    assert 0 < len(trials) <= 4
+
+
+def test_guards_keep_few_keys_for_a_conversation_without_rounds_and_still_see_its_edits(both_ways, monkeypatch):
+    keys, put = [], Recollection.put
+    monkeypatch.setattr(Recollection, "put", lambda self, key, *rest: keys.append(key) or put(self, key, *rest))
+    send = both_ways(config(deny("blue bird"), restoring()))
+    turns = [{"role": "user", "content": f"Line {number}. {EMAIL * (number % 99 == 0)} "} for number in range(1000)]
+    for _ in range(3):
+        assert EMAIL.encode() not in send(raw := compact({"model": "m", "messages": turns}))
+    assert len(keys) < 200
+    assert send(raw.replace(b"Line 63.", b"blue").replace(b"Line 64.", b"bird")) == 403

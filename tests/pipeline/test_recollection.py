@@ -1,7 +1,13 @@
 """What is remembered between requests is bounded and counted."""
 
+import tracemalloc
+
+from payload_processor import dump_json
+from payload_processor.pipeline.capacity.footprint import close_footprint
 from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.chain.runtime import Runtime
+from tests.guards.support import config, deny
+from tests.support import chat
 
 MIB = 1024 * 1024
 
@@ -43,3 +49,26 @@ def test_a_value_that_is_replaced_counts_once():
         memory.put(b"key", number, MIB)
     assert memory.get(b"key") == 19
     assert MIB < budget.overhead < 2 * MIB
+
+
+def test_small_entries_take_no_more_memory_than_is_counted():
+    budget = Runtime().memory
+    memory = Recollection(budget)
+    tracemalloc.start()
+    try:
+        for number in range(11_000):  # just after its dict has grown
+            memory.put(("guard", None, b"%064d" % number), ())
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert taken <= budget.overhead < 2 * taken
+
+
+def test_it_makes_way_for_a_body_that_needs_nearly_all_the_memory(harness):
+    gateway = harness(config(deny("blue bird")))
+    budget, memory = gateway._runtime.memory, gateway._runtime.pipeline.recollection
+    raw = dump_json(chat("Hello. " * 20_000))
+    budget.ceiling = close_footprint(raw).in_hooks(len(raw)) + len(raw) + 1000
+    memory.put(b"key", True)
+    assert gateway.send(raw).upstream
+    assert memory.get(b"key") is None

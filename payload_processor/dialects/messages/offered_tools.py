@@ -3,6 +3,7 @@
 from typing import Any
 
 from payload_processor.api.dialect import KeepsTool
+from payload_processor.api.runs import unfolded
 from payload_processor.dialects.common.offered_tools import drop_fields, forced_but_removed, remove_tools
 from payload_processor.dialects.common.texts import objects
 
@@ -38,7 +39,8 @@ def _describe(tool: dict[str, Any]) -> tuple[str, bool]:
 
 def _replace_references(body: dict[str, Any], names: list[Any]) -> None:
     """A client's own search for tools may have found one that is gone, and a reference needs its definition."""
-    for message in objects(body.get("messages")):
+    messages = body.get("messages")
+    for message in objects(unfolded(messages) if isinstance(messages, list) else messages):
         for result in objects(message.get("content")):
             for block in objects(result.get("content")):
                 if block.get("type") == "tool_reference" and (name := block.get("tool_name")) in names:

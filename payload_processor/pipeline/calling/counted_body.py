@@ -199,5 +199,10 @@ class CountedBody(RequestBody):
         if overhead + account.held > budget.ceiling:
             message = f"The request body has too many values to parse within --max-held-bytes ({budget.limit})."
             raise Reject(413, message, code="request_too_large")
-        if not self._has_left and overhead > budget.free + account.overhead:
+        if self._has_left or overhead <= budget.free + account.overhead:
+            return
+        # So large a body would wait in vain for other requests to end. A draft has no `_hold`, and may be in a thread.
+        if overhead + account.held > budget.ceiling * 3 // 4 and self._hold:
+            budget.clear_caches()
+        if overhead > budget.free + account.overhead:
             raise budget.refusal()

@@ -4,6 +4,8 @@ The bodies' own bytes may reach that limit. With their overhead, which is what t
 in a transport, they may reach the ceiling.
 """
 
+from collections.abc import Callable
+
 from payload_processor.observability.metrics import MetricRegistry
 from payload_processor.pipeline.capacity.overload import Overloaded
 
@@ -14,12 +16,13 @@ _LOWEST_CEILING_BYTES = 256 * 1024 * 1024
 class MemoryBudget:
     """What all requests of one worker hold together."""
 
-    __slots__ = ("ceiling", "held", "limit", "overhead")
+    __slots__ = ("cache_clearers", "ceiling", "held", "limit", "overhead")
 
     def __init__(self, limit: int, metrics: MetricRegistry) -> None:
         self.limit = limit
         self.ceiling = max(2 * limit, _LOWEST_CEILING_BYTES)
         self.held = self.overhead = 0
+        self.cache_clearers: set[Callable[[], None]] = set()  # for overhead that no request's end gives back
         metrics.reading("payload_processor_buffered_bytes", "Body bytes held in memory.", lambda: self.held)
         metrics.reading(
             "payload_processor_body_overhead_bytes",
@@ -41,6 +44,10 @@ class MemoryBudget:
     def add_overhead(self, size: int) -> None:
         """Never refuses, but leaves less for the next request. A negative size gives bytes back."""
         self.overhead += size
+
+    def clear_caches(self) -> None:
+        for clear in list(self.cache_clearers):
+            clear()
 
     def refusal(self) -> Overloaded:
         return Overloaded("memory", f"The gateway is holding too many bodies (--max-held-bytes, {self.limit}).")

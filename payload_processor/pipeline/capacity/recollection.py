@@ -6,7 +6,7 @@ from typing import Any
 from payload_processor.pipeline.capacity.memory import MemoryBudget
 
 _SHARE_OF_CEILING = 1 / 16
-_ENTRY_BYTES = 200  # a key, its slot in a dict, and the pair of a value and its size
+_ENTRY_BYTES = 350  # a key with its digests, its slot in a dict, and the pair of a value and its size
 _COUNTED_STEP_BYTES = 64 * 1024
 
 
@@ -51,11 +51,16 @@ class Recollection:
             self._add(key, (value, size + _ENTRY_BYTES))
 
     async def forget(self) -> None:
-        self._young, self._old, self._half = {}, {}, 0
-        self._young_bytes = self._old_bytes = 0
-        self._count(0)
+        """For good, although requests that are still open may go on using it."""
+        self._half = 0
+        self._clear()
         if self._bulky:
             await self._bulky.forget()
+
+    def _clear(self) -> None:
+        self._young, self._old = {}, {}
+        self._young_bytes = self._old_bytes = 0
+        self._count(0)
 
     def _add(self, key: Hashable, entry: tuple[Any, int]) -> None:
         if self._young_bytes + entry[1] > self._half:
@@ -70,3 +75,7 @@ class Recollection:
     def _count(self, size: int) -> None:
         self._budget.add_overhead(size - self._counted)
         self._counted = size
+        if size:
+            self._budget.cache_clearers.add(self._clear)
+        else:
+            self._budget.cache_clearers.discard(self._clear)

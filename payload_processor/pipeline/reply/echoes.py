@@ -10,7 +10,6 @@ from payload_processor.pipeline.chain.plugin import Step
 from payload_processor.pipeline.exchange.exchange import Exchange
 
 LEAST_CHARS = 2048
-_KEY_BYTES = 200
 
 
 class Echoes:
@@ -43,4 +42,4 @@ class Echoes:
 
     def note_passed(self, key: Hashable) -> None:
         if self._memory:
-            self._memory.put(key, True, _KEY_BYTES)
+            self._memory.put(key, True)

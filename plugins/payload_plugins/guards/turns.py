@@ -20,6 +20,7 @@ from payload_processor.internal import (
     skim,
 )
 
+_GROUPED_TURNS = 64  # of a long stretch without rounds, where a key for each would cost more than it saves
 _Place = Run | str
 Reading = list[tuple[Text, str]]  # each text with its value
 
@@ -93,7 +94,9 @@ def _places_in(request: InferenceRequest, *, are_new: bool) -> list[_Place]:
         if type(turns) is list and {dict, Run}.issuperset(map(type, turns)):
             runs, rest = history_of(request)
             places += runs
-            places += [Run(None, [turn]) for turn in rest]
+            grouped = len(rest) - len(rest) % _GROUPED_TURNS
+            places += [Run(None, rest[at : at + _GROUPED_TURNS]) for at in range(0, grouped, _GROUPED_TURNS)]
+            places += [Run(None, [turn]) for turn in rest[grouped:]]
         else:
             places.append(name)
     return [*places, ""]

@@ -18,7 +18,7 @@ from payload_processor import InferenceRequest, Text
 from payload_processor.internal import Recollection, SavedRun, Signatures, compact_turns, look_for_edits, peek
 
 _Names = dict[Text, list[Match]]
-_FINDING_BYTES, _VALUE_BYTES = 600, 300  # beside their text
+_FINDING_BYTES, _VALUE_BYTES = 800, 300  # beside their text
 
 
 class Rules(NamedTuple):

@@ -129,11 +129,9 @@ class Backend:
             write = partial(fit_passed, api, model, provider, signers)
         else:
             write = partial(self._translated, api, model, request, signers)
-        may_be_signed = True
         if state is None or not (draft := self._memory.draft(state, api, body, write, (model, *signers), is_passed)):
             peek(request)
             draft = write(body)
-            may_be_signed = is_passed or not isinstance(draft.request, ChatRequest) or draft.request.had_reasoning
         if is_passed:
             path = quote(plain_path(request.path)) if api is Api.OTHER else dialect.path
             path = dialect.with_model(path, model) if dialect.model_in(path) else path
@@ -161,6 +159,7 @@ class Backend:
         translation.demands, translation.guess = draft.request.demands if draft.request else None, call.guess
         translation.has_clients_key = bool(client_key or (config.forward_credentials and not config.api_key))
         sent = request.raw if raw is None else raw
+        may_be_signed = not isinstance(neutral, ChatRequest) or neutral.had_reasoning
         translation.has_signed_reasoning = may_be_signed and has_signed_reasoning(path, sent, call.body)
         if client_key:
             provider.put_key(headers, client_key)

@@ -13,6 +13,7 @@ from payload_processor.internal import History, Recollection, Run, SavedRun, Wir
 
 _MOST_KEPT_TURNS = 128  # that are not inert, and go through every trial
 _MOST_TRIALS = 24  # in one request
+_MOST_RETRIED_BYTES = 1024 * 1024  # in one request, of the tools and the kept turns, which each trial writes anew
 _BYTES_OF_ID = 150
 _BYTES_OF_RUN = 1000
 
@@ -23,6 +24,7 @@ class _Inert:
     ids: frozenset[str]
     manner: tuple[Any, ...]  # in which it was written
     gap: bytes  # as a gap is written in that manner
+    had_reasoning: bool  # in it, or in a turn before
 
 
 # What else a run may turn out to be: one that is translated every time, or one after which there can be no gaps.
@@ -35,6 +37,7 @@ class _Trial(NamedTuple):
     manner: tuple[Any, ...]
     gap: bytes
     ids: tuple[list[str], list[str]]
+    had_reasoning: bool
 
 
 class Conversation:
@@ -61,6 +64,7 @@ class Conversation:
         self._skipped: list[list[tuple[Run, _Inert]]] = []  # in each gap
         opening = dump_json(rounds.steady({**body, self._field: self._kept}))
         self._key = sha256(scope + opening).digest()  # stands for all that is known
+        self._kept_bytes = len(opening)
 
     def draft(self) -> Draft | None:
         """What `write` gives for the whole body, in which runs may stand for turns. None if there is no quick way."""
@@ -87,6 +91,7 @@ class Conversation:
                 break
             if known is _ACTIVE:
                 self._kept += run.turns
+                self._kept_bytes += len(run.saved.compact)
             elif self._kept[-1] is self._gap[-1]:
                 self._skipped[-1].append((run, known))
             else:
@@ -102,10 +107,11 @@ class Conversation:
         if self._memory.get((sighting,)) is None:
             self._memory.put((sighting,), True)
             return
-        without, kept = None, 0
+        without, kept, retried_bytes = None, 0, 0
         for _ in range(_MOST_TRIALS):
-            if len(self._kept) > _MOST_KEPT_TURNS:
+            if len(self._kept) > _MOST_KEPT_TURNS or retried_bytes > _MOST_RETRIED_BYTES:
                 break
+            retried_bytes += self._kept_bytes
             if kept != len(self._kept):
                 without, kept = self._try([]), len(self._kept)
             self._remember(slot, self._judged(self._runs[self._at], without) if without else _DEAD_END)
@@ -125,7 +131,8 @@ class Conversation:
         if not all(map(ids.isdisjoint, others)) or (earlier and earlier[-1].manner != trial.manner):
             return _DEAD_END
         written = compact_turns(trial.written)
-        return _Inert(None if written == run.saved.compact else SavedRun(written), ids, trial.manner, trial.gap)
+        saved = None if written == run.saved.compact else SavedRun(written)
+        return _Inert(saved, ids, trial.manner, trial.gap, trial.had_reasoning)
 
     def _try(self, turns: list[Any]) -> _Trial | None:
         """Takes the general path with what is known and these turns. Markers for caching fall on the last two gaps."""
@@ -139,8 +146,8 @@ class Conversation:
             return None
         if len(gapped.gaps) != len(self._skipped) + 4 or len(set(gapped.gaps[:-2])) > 1 or any(gapped.pieces[-3:]):
             return None
-        found = effects(draft, request, gapped)
-        return _Trial(gapped.pieces[-4], found, manner(draft, request), gapped.gaps[0], call_ids(request))
+        found, ids = effects(draft, request, gapped), call_ids(request)
+        return _Trial(gapped.pieces[-4], found, manner(draft, request), gapped.gaps[0], ids, request.had_reasoning)
 
     def _remember(self, slot: bytes, outcome: object) -> None:
         size = _BYTES_OF_RUN
@@ -175,6 +182,7 @@ class Conversation:
             turns += [Run(inert.written) if inert.written else run for run, inert in gap]
             turns += after
             is_as_given = is_as_given and not any(inert.written for _, inert in gap)
+            request.had_reasoning = request.had_reasoning or any(inert.had_reasoning for _, inert in gap)
         body[gapped.field] = self._body[self._field] if is_as_given else turns
         return draft
 
