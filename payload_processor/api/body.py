@@ -120,7 +120,12 @@ class Body(ABC):
 
     def replace_bytes(self, raw: bytes) -> None:
         if raw != self.current_bytes():
-            self._raw, self.parsed, self._encode, self._edited = raw, None, None, True
+            self._raw, self._edited = raw, True
+            self._drop_fields()
+
+    def _drop_fields(self) -> None:
+        """With all that refers to them, since the same bytes may come back and be parsed into other objects."""
+        self.parsed, self._encode, self._notes, self.folded_field = None, None, None, ""
 
     def edited_bytes(self) -> bytes | None:
         """The uncompressed bytes to send instead of those that came, or None if nothing changed."""
@@ -148,20 +153,23 @@ class Body(ABC):
 
     def detach(self, headers: Headers) -> None:
         """Makes a fresh copy share nothing with its original that can change."""
-        self._headers, self._hold, self.parsed, self._encode, self._notes = headers, None, None, None, None
+        self._headers, self._hold = headers, None
+        self._drop_fields()
 
     def accept(self, draft: "Body") -> None:
         """Takes over the edits of a draft."""
         edited = draft.edited_bytes()
         if edited is not None and edited is not self._raw:
-            self._raw, self.parsed, self._encode, self._edited = edited, None, None, True
+            self._raw, self._edited = edited, True
+            self._drop_fields()
         elif draft.parsed and not draft.has_fields():
             self.parsed = draft.parsed  # so that `has_lost_edits` tells
 
     def read_as(self, dialect: Dialect) -> None:
         """The body turns out to be of another API, whose checks it has yet to pass."""
         self._apply_edits()
-        self._dialect, self.parsed, self._encode, self._notes = dialect, None, None, None
+        self._dialect = dialect
+        self._drop_fields()
 
     def expect_inflated(self) -> None:
         """Whoever gives it its bytes will have inflated them."""

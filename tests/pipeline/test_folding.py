@@ -273,3 +273,17 @@ def test_guards_keep_few_keys_for_a_conversation_without_rounds_and_still_see_it
         assert EMAIL.encode() not in send(raw := compact({"model": "m", "messages": turns}))
     assert len(keys) < 200
     assert send(raw.replace(b"Line 63.", b"blue").replace(b"Line 64.", b"bird")) == 403
+
+
+class Undoing:
+    def process_request(self, state, request):
+        given, request.raw = request.raw, b"{}"
+        request.raw = given
+
+
+@pytest.mark.parametrize("rounds", [1, 40])
+def test_values_are_masked_after_a_plugin_has_replaced_the_bytes_and_put_them_back(harness, rounds):
+    gateway, body = harness(config(deny("blue bird"), {"type": f"{__name__}:Undoing"}, restoring())), agent(rounds)
+    body["messages"][2]["content"][0]["content"] = EMAIL
+    for _ in range(6):
+        assert EMAIL.encode() not in gateway.send(body, path=MESSAGES).upstream.raw

@@ -92,7 +92,7 @@ class CountedBody(RequestBody):
         if (field := self._dialect.model_field) not in summary:  # also so that no summary is empty
             summary[field] = model if isinstance(model := fields.get(field), str) else None
         self.summary = summary
-        self.parsed, self._snapshot, self._was_checked = None, b"", True
+        self.parsed, self._snapshot, self._was_checked, self.folded_field = None, b"", True, ""
         if self._edited and len(self._raw) > _LARGE_BYTES:
             self._raw = memoryview(self._raw).tobytes()  # orjson leaves up to 25 times as much reserved behind it
         if self._footprint:
