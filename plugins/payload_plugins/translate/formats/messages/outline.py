@@ -71,9 +71,10 @@ class MessagesOutline(Outline):
             self.request.drop("context_management")
 
     def read_conversation(self) -> list[Message]:
-        messages = [
-            Message(one["role"], self.read_content(one["content"]), source=one) for one in self.body["messages"]
-        ]
+        messages = []
+        for one in self.body["messages"]:
+            messages.append(message := Message(one["role"], self.read_content(one["content"])))
+            message.source = one
         if system := self.body.get("system"):
             messages.insert(0, Message("system", self.read_content(system), source=_TOP_LEVEL))
         return messages
@@ -84,7 +85,9 @@ class MessagesOutline(Outline):
                 if "citations" in block and any(map(is_gateway_citation, block["citations"] or ())):
                     self.request.drop("messages.citations")
                     block = without(block, ("citations",))
-                return TextPart(block["text"], source=block)
+                text = TextPart(block["text"])
+                text.source = block
+                return text
             case "tool_use":
                 if type(block.get("input")) is not dict:
                     block = self._with_object_as_input(block)
