@@ -7,7 +7,7 @@ from payload_processor.api.body import Body, media_type_of
 from payload_processor.api.dialect import Dialect
 from payload_processor.api.headers import Headers
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.runs import Run
+from payload_processor.api.runs import hide_any
 
 
 class HttpMessage:
@@ -93,7 +93,7 @@ def skim(message: HttpMessage, is_wanted: Callable[[Any], Any] | None = None) ->
     fields = content.parsed or content.fields()
     if is_wanted and content.folded_field:
         turns = fields.get(content.folded_field)
-        if type(turns) is list and any(type(turn) is Run and turn.has_any(is_wanted) for turn in turns):
+        if type(turns) is list and hide_any(turns, is_wanted):
             content.unfold()
     return fields
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from hashlib import sha256
+from itertools import repeat
 from typing import Any
 
 from payload_processor.api.jsoncodec import Unparsed, dump_json, load_json
@@ -64,22 +65,28 @@ class Run(Unparsed):
             self._saved = SavedRun(now)
         return self.saved.compact
 
-    def has_any(self, is_wanted: Callable[[Any], Any]) -> bool:
-        facts = self.saved.facts
-        if (found := facts.get(is_wanted)) is None:
-            found = facts[is_wanted] = any(map(is_wanted, self.turns))
-        return found
-
 
 def compact_turns(turns: list[Any]) -> bytes:
     return dump_json(turns)[1:-1]
+
+
+def hide_any(turns: list[Any], is_wanted: Callable[[Any], Any]) -> bool:
+    """Whether the runs with which a list begins have a turn that is wanted."""
+    for run in turns:
+        if type(run) is not Run:
+            break
+        if is_wanted not in (facts := run.saved.facts):
+            facts[is_wanted] = any(map(is_wanted, run.turns))
+        if facts[is_wanted]:
+            return True
+    return False
 
 
 def holds(dumped: bytes, fields: dict[str, Any], mark: bytes) -> bool:
     """Whether a constant `mark` is in `dumped`, which is the JSON of `fields`. Runs in them are searched only once."""
     for name, turns in fields.items() if len(dumped) > _QUICKLY_SEARCHED_BYTES else ():
         if type(turns) is list and (runs := [turn.saved for turn in turns if type(turn) is Run]):
-            if any(run.holds(mark) for run in runs):
+            if any(map(SavedRun.holds, runs, repeat(mark))):
                 return True
             dumped = dump_json({**fields, name: [turn for turn in turns if type(turn) is not Run]})
     return dumped.rfind(mark) >= 0

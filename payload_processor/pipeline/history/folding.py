@@ -59,20 +59,22 @@ class Folding:
         opening = is_of_a_size_to_recognise(raw) and _start_of_list(self._dialect.turns_field).search(raw)
         if not opening:
             return raw
-        self._at, self._known = opening.end(), []
-        while spelling := self._next_in(raw):
-            self._known.append(spelling)
-            self._at += len(spelling.given) + len(spelling.comma)
+        self._at, self._known = self._known_from(raw, opening.end())
         return b"%b%b,%b" % (raw[: opening.end()], _QUOTED_GAP, raw[self._at :]) if self._known else raw
 
-    def _next_in(self, raw: bytes) -> _Spelling | None:
-        at, recall = self._at, self._memory.bulky.get
-        start = self._scope, self._known[-1].saved.digest if self._known else b"", raw[at : at + _EDGE_BYTES]
-        for length in recall(start) or ():
-            spelling: _Spelling | None = recall((start, length, raw[at + max(0, length - _EDGE_BYTES) : at + length]))
-            if spelling and raw.startswith(spelling.given, at) and raw.startswith(spelling.comma, at + length):
-                return spelling
-        return None
+    def _known_from(self, raw: bytes, at: int) -> tuple[int, list[_Spelling]]:
+        known, last, recall = list[_Spelling](), b"", self._memory.bulky.get
+        while True:
+            start = self._scope, last, raw[at : at + _EDGE_BYTES]
+            for length in recall(start) or ():
+                end = at + length
+                spelling: _Spelling | None = recall((start, length, raw[max(at, end - _EDGE_BYTES) : end]))
+                if spelling and raw.startswith(spelling.given, at) and raw.startswith(spelling.comma, end):
+                    break
+            else:
+                return at, known
+            known.append(spelling)
+            at, last = end + len(spelling.comma), spelling.saved.digest
 
     def put_runs_in(self, fields: dict[str, Any]) -> str:
         """Takes the parsed remainder, and gives its list's name, or "" if the runs stood in some other list."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from payload_plugins.translate.draft import Draft, Write
@@ -190,4 +191,4 @@ class Conversation:
         if not stands_apart(request) or self._skipped[-1][-1][1].manner != manner(draft, request):
             return False
         ids = {id for some in call_ids(request) for id in some}
-        return all(inert.ids.isdisjoint(ids) for gap in self._skipped for _, inert in gap)
+        return all(map(frozenset.isdisjoint, [inert.ids for gap in self._skipped for _, inert in gap], repeat(ids)))
