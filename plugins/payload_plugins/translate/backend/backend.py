@@ -129,9 +129,10 @@ class Backend:
             write = partial(fit_passed, api, model, provider, signers)
         else:
             write = partial(self._translated, api, model, request, signers)
-        if state is None or not (draft := self._memory.draft(state, api, body, write, (model, *signers), is_passed)):
+        recalled = None if state is None else self._memory.draft(state, api, body, write, (model, *signers), is_passed)
+        if recalled is None:
             peek(request)
-            draft = write(body)
+        draft = recalled or write(body)
         if is_passed:
             path = quote(plain_path(request.path)) if api is Api.OTHER else dialect.path
             path = dialect.with_model(path, model) if dialect.model_in(path) else path
@@ -159,7 +160,9 @@ class Backend:
         translation.demands, translation.guess = draft.request.demands if draft.request else None, call.guess
         translation.has_clients_key = bool(client_key or (config.forward_credentials and not config.api_key))
         sent = request.raw if raw is None else raw
-        may_be_signed = not isinstance(neutral, ChatRequest) or neutral.had_reasoning
+        # Other outlines leave some encrypted state unread, and none reads remembered turns.
+        read = draft.request if api is Api.MESSAGES and not recalled else neutral
+        may_be_signed = not isinstance(read, ChatRequest) or read.had_reasoning
         translation.has_signed_reasoning = may_be_signed and has_signed_reasoning(path, sent, call.body)
         if client_key:
             provider.put_key(headers, client_key)
