@@ -107,6 +107,8 @@ class ResponsesOutline(Outline):
             is_plain = item.get("content") and not item.get("encrypted_content")
             return Message("assistant", [ReasoningPart("", "" if is_plain else tagged(OPENAI, "item"), source=item)])
         is_models = kind == "message" or kind.endswith("_call")
+        if kind != "message":  # a compaction, say, has encrypted content too
+            self.request.had_reasoning = True
         part = _Item("image")
         part.source = item
         return Message("assistant" if is_models else "user", [part])
