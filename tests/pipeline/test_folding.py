@@ -287,3 +287,11 @@ def test_values_are_masked_after_a_plugin_has_replaced_the_bytes_and_put_them_ba
     body["messages"][2]["content"][0]["content"] = EMAIL
     for _ in range(6):
         assert EMAIL.encode() not in gateway.send(body, path=MESSAGES).upstream.raw
+
+
+def test_a_conversation_that_is_cut_back_to_a_turn_of_the_model_is_marked_for_caching_alike(both_ways):
+    send, turns = both_ways(translate(backend_config("anthropic", model="claude-haiku-4-5"))), [fleet.user("Begin.")]
+    for number in range(30):
+        turns += [fleet.assistant(f"Step {number}."), fleet.user("Go on. " * 200)]
+    for count in (*[len(turns)] * 6, *range(len(turns), 26, -1)):
+        assert b"cache_control" in send(compact(fleet.request_in("chat", "m", turns[:count])), PATHS["chat"])

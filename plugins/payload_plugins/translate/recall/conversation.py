@@ -176,6 +176,8 @@ class Conversation:
         gapped = Gapped.of(draft)
         if gapped is None or gapped.gaps != [gap[0][1].gap for gap in self._skipped]:
             return None
+        if len(gapped.pieces[-1]) < 2:  # the marker for caching before the latest reply belongs within the gap
+            return None
         assert isinstance(request, ChatRequest)
         is_as_given = request.passes_through and body[gapped.field] == given
         turns: list[Any] = gapped.pieces[0]
