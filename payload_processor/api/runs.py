@@ -89,7 +89,7 @@ def holds(dumped: bytes, fields: dict[str, Any], mark: bytes) -> bool:
             if any(map(SavedRun.holds, runs, repeat(mark))):
                 return True
             dumped = dump_json({**fields, name: [turn for turn in turns if type(turn) is not Run]})
-    return dumped.rfind(mark) >= 0
+    return dumped.find(mark) >= 0
 
 
 def unfolded(turns: list[Any]) -> list[Any]:

@@ -30,6 +30,7 @@ from payload_plugins.translate.neutral.demands import Demands
 from payload_processor import Reject
 
 PLACES_MATTER = "places"  # in `reach`: something is named by its place in the whole conversation
+_WITHOUT_DETAILS = frozenset({TextPart, ToolCallPart})
 _NO_RULES = ModelRules()
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 32768, "max": 32768}
 
@@ -337,7 +338,7 @@ class ChatRequest(GenerationRequest):
             if message.name:
                 found.add("message_names")
             for part in message.parts:
-                if type(part) is not TextPart or part.cache:
+                if part.cache or type(part) not in _WITHOUT_DETAILS:
                     _note_details(part, found)
         return found
 
