@@ -1,12 +1,13 @@
 """What is remembered between requests is bounded and counted."""
 
 import tracemalloc
+from sys import getsizeof
 
 from payload_processor import dump_json
 from payload_processor.pipeline.capacity.footprint import close_footprint
 from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.chain.runtime import Runtime
-from tests.guards.support import config, deny
+from tests.guards.support import EMAIL, config, deny, restoring
 from tests.support import chat
 
 MIB = 1024 * 1024
@@ -72,3 +73,11 @@ def test_it_makes_way_for_a_body_that_needs_nearly_all_the_memory(harness):
     memory.put(b"key", True)
     assert gateway.send(raw).upstream
     assert memory.get(b"key") is None
+
+
+def test_a_masked_text_is_counted_with_the_utf8_copy_that_writing_it_leaves(harness, monkeypatch):
+    kept, put = [], Recollection.put
+    monkeypatch.setattr(Recollection, "put", lambda self, *entry: kept.append(entry) or put(self, *entry))
+    assert harness(config(restoring())).send(chat("\u8a9e" * 20_000 + f" {EMAIL}")).upstream
+    [(_, [finding], counted)] = [entry for entry in kept if type(entry[1]) is list]
+    assert 5 * 20_000 < getsizeof(finding.masked) < counted

@@ -45,7 +45,9 @@ class _Finding(NamedTuple):
     @property
     def size(self) -> int:
         values = sum(_VALUE_BYTES + getsizeof(value) for _, value in self.placeholders)
-        return _FINDING_BYTES + getsizeof(self.masked) + values
+        # Once it has been written as JSON, a string that is not ASCII also keeps its UTF-8.
+        encoded = 0 if self.masked.isascii() else len(self.masked.encode(errors="surrogatepass"))
+        return _FINDING_BYTES + getsizeof(self.masked) + encoded + values
 
 
 class _Originals(dict[str, str]):
