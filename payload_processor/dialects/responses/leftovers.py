@@ -12,11 +12,16 @@ from payload_processor.dialects.responses.normaliser import OPENING_EVENTS
 _ADDRESS = ("type", "output_index", "content_index", "summary_index", "command_index")
 _DELTA = frozenset((*_ADDRESS, "item_id", "sequence_number", "obfuscation", "logprobs", "delta"))
 _OUTPUT = names("output output_text")
-# What a response repeats of its request's settings. Its instructions, tools and metadata are text.
+# What a response repeats of its request's settings, and why it stopped. Its instructions, tools and metadata are text.
 _SETTINGS = names("""
     id model previous_response_id tool_choice truncation prompt_cache_key prompt_cache_retention safety_identifier user
 """)
-_INNER_SETTINGS = {"reasoning": names("effort summary mode context"), "text": ["verbosity"], "billing": ["payer"]}
+_INNER_SETTINGS = {
+    "incomplete_details": ["reason"],
+    "reasoning": names("effort summary mode context"),
+    "text": ["verbosity"],
+    "billing": ["payer"],
+}
 
 
 class ResponsesLeftovers:
