@@ -1,10 +1,8 @@
 """The public plugin API. Whatever is not listed here, or by `streaming` and `testing`, is internal."""
 
 from payload_processor.api.attempts import Attempt
-from payload_processor.api.context import PluginContext
-from payload_processor.api.dialect import Dialect, Text
-from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.events import (
+from payload_processor.api.content.dialect import Dialect, Text
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -18,8 +16,11 @@ from payload_processor.api.events import (
     ToolCallDelta,
     Usage,
 )
-from payload_processor.api.files import ExistingFile, WatchedFile
-from payload_processor.api.headers import Headers
+from payload_processor.api.context import PluginContext
+from payload_processor.api.contracts.recall import Lookup, RecordedReply, ReplyCache
+from payload_processor.api.contracts.translation import Decoding, SideReply, Translation, Upstream
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
+from payload_processor.api.errors import Answer, Reject
 from payload_processor.api.hooks import (
     FinishObserver,
     McpMessageProcessor,
@@ -33,17 +34,16 @@ from payload_processor.api.hooks import (
     ResponseHeadersProcessor,
     ResponseProcessor,
 )
-from payload_processor.api.http import HttpCall, HttpClient, HttpReply
-from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.api.mcp import McpCall
-from payload_processor.api.mcp_message import McpMessage
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.mcp import McpCall
+from payload_processor.api.messages.mcp_message import McpMessage
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.messages.response import InferenceResponse
+from payload_processor.api.network.http import HttpCall, HttpClient, HttpReply
 from payload_processor.api.parameters import Duration, HeaderName, Parameters, Size
-from payload_processor.api.recall import Lookup, RecordedReply, ReplyCache
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.response import InferenceResponse
-from payload_processor.api.secrets import Secret, scrub
+from payload_processor.api.resources.files import ExistingFile, WatchedFile
+from payload_processor.api.resources.secrets import Secret, scrub
 from payload_processor.api.state import CycleState, Member, Outcome, Profile
-from payload_processor.api.translation import Decoding, SideReply, Translation, Upstream
 
 __all__ = [
     "Answer",

@@ -2,30 +2,30 @@
 
 from payload_processor.api.attempts import NO_BACKEND, FallbackRoute, Origin, Route
 from payload_processor.api.conditions import Conditions, as_recorded, known_caller
-from payload_processor.api.credentials import (
+from payload_processor.api.content.events import PartKey
+from payload_processor.api.contracts.following import Follow, PartFollower, SteadyGuard, keep_text
+from payload_processor.api.contracts.pinning import PinReport, PinsServers
+from payload_processor.api.contracts.spending import DailyTotal, Spending, Standing
+from payload_processor.api.contracts.translation import BACKEND_HEADER, MappedFrames, Skim
+from payload_processor.api.encoding.jsoncodec import repeats_a_key
+from payload_processor.api.encoding.runs import Run, SavedRun, compact_turns, holds, unfold
+from payload_processor.api.errors import Fault
+from payload_processor.api.messages.credentials import (
     CREDENTIAL_HEADERS,
     KEY_HEADERS,
     KEY_PARAMETERS,
     parameter_name,
     split_keys,
 )
-from payload_processor.api.errors import Fault
-from payload_processor.api.events import PartKey
-from payload_processor.api.files import FileChanges, config_path, file_text, looks
-from payload_processor.api.following import Follow, PartFollower, SteadyGuard, keep_text
-from payload_processor.api.headers import assigned_headers, put_header
-from payload_processor.api.http import HttpCall, Incoming, ReplyTooLarge
-from payload_processor.api.jsoncodec import repeats_a_key
-from payload_processor.api.message import folded_field, is_untouched, look_for_edits, notes_on, peek, skim
+from payload_processor.api.messages.headers import assigned_headers, put_header
+from payload_processor.api.messages.message import folded_field, is_untouched, look_for_edits, notes_on, peek, skim
+from payload_processor.api.messages.response import loaded
 from payload_processor.api.network.authorities import combined_authorities_file
 from payload_processor.api.network.envoy_gaps import EnvoyGaps
+from payload_processor.api.network.http import HttpCall, Incoming, ReplyTooLarge
 from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
-from payload_processor.api.pinning import PinReport, PinsServers
-from payload_processor.api.response import loaded
-from payload_processor.api.runs import Run, SavedRun, compact_turns, holds, unfold
-from payload_processor.api.spending import DailyTotal, Spending, Standing
+from payload_processor.api.resources.files import FileChanges, config_path, file_text, looks
 from payload_processor.api.suggestions import suggest_or_list
-from payload_processor.api.translation import BACKEND_HEADER, MappedFrames, Skim
 from payload_processor.config.context import recollection_of
 from payload_processor.decoding.delta_frame import DeltaFrame, Mould
 from payload_processor.decoding.stencil import Stencil

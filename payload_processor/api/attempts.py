@@ -10,12 +10,12 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from payload_processor.api.errors import Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import Incoming
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.network.http import Incoming
 
 if TYPE_CHECKING:
-    from payload_processor.api.request import InferenceRequest
-    from payload_processor.api.response import InferenceResponse
+    from payload_processor.api.messages.request import InferenceRequest
+    from payload_processor.api.messages.response import InferenceResponse
 
 # No backend can have this name, so Envoy refuses it, and the reply is written over that refusal.
 NO_BACKEND = "_processor"

@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel
 
-from payload_processor.api.http import HttpClient
+from payload_processor.api.contracts.translation import SideReply
 from payload_processor.api.limits import Limits
+from payload_processor.api.network.http import HttpClient
 from payload_processor.api.state import Member, Profile
-from payload_processor.api.translation import SideReply
 
 _T = TypeVar("_T")
 _Model = TypeVar("_Model", bound=BaseModel)

@@ -23,10 +23,10 @@ Optional methods: `link()` once all plugins are built, `start()` before serving,
 from collections.abc import Awaitable, Mapping
 from typing import Protocol, TypeAlias, TypeVar
 
-from payload_processor.api.events import Event
-from payload_processor.api.mcp_message import McpMessage
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.content.events import Event
+from payload_processor.api.messages.mcp_message import McpMessage
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.messages.response import InferenceResponse
 from payload_processor.api.state import CycleState, Outcome, Profile
 
 _T = TypeVar("_T")

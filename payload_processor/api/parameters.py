@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
-from payload_processor.api.headers import header_name
+from payload_processor.api.messages.headers import header_name
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _TERM = re.compile(r"(\d+(?:\.\d*)?|\.\d+) ?(ns|us|µs|ms|s|m|h|d) ?")

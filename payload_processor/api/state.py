@@ -6,10 +6,10 @@ from time import perf_counter
 from typing import Any, Literal
 
 from payload_processor.api.attempts import Attempt
-from payload_processor.api.events import Usage
-from payload_processor.api.reply import Reply
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.content.events import Usage
+from payload_processor.api.content.reply import Reply
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.messages.response import InferenceResponse
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ from itertools import accumulate
 from typing import Any
 
 from payload_processor.api.attempts import NO_BACKEND
-from payload_processor.api.compression import CompressionError, Inflater, is_compressed
+from payload_processor.api.contracts.translation import BACKEND_HEADER
+from payload_processor.api.encoding.compression import CompressionError, Inflater, is_compressed
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import load_json
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.translation import BACKEND_HEADER
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.capture.gist import gist_of
 from payload_processor.capture.pieces import without_tokens
 from payload_processor.capture.record import Call, Captured, Message, Stage, Summary

@@ -28,7 +28,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import TypeAdapter
 
-from payload_processor.api.jsoncodec import dump_json, load_json
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.capture.record import Captured, Summary
 
 if sys.version_info >= (3, 14):

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from payload_processor.api.dialect import Dialect
+from payload_processor.api.content.dialect import Dialect
 
 _MAX_CHARS = 2000  # more than is shown, so that a key at the end of that is still found whole
 _FIRST_TURNS, _LAST_TURNS = 3, 8

@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from payload_processor.api.jsoncodec import load_json
-from payload_processor.api.reply import Reply
-from payload_processor.api.response import EVENT_STREAM
+from payload_processor.api.content.reply import Reply
+from payload_processor.api.encoding.jsoncodec import load_json
+from payload_processor.api.messages.response import EVENT_STREAM
 from payload_processor.capture.record import Captured, Message
 from payload_processor.dialects import OTHER, dialect_for
 from payload_processor.dialects.common.base import WireDialect

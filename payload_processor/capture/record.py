@@ -6,7 +6,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from payload_processor.api.headers import Headers
+from payload_processor.api.messages.headers import Headers
 
 # `recovered` is a success after an attempt that failed. `failed` includes a backend's refusal.
 Ending = Literal["ok", "recovered", "refused", "failed", "aborted"]

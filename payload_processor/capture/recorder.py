@@ -8,15 +8,15 @@ from time import perf_counter, time
 from typing import Any, Protocol
 
 from payload_processor.api.conditions import Conditions, put_under
+from payload_processor.api.content.events import Delta, Failed, PartKey
+from payload_processor.api.contracts.recall import RecordedReply
+from payload_processor.api.contracts.translation import SideReply
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.events import Delta, Failed, PartKey
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import HttpCall, Incoming
-from payload_processor.api.jsoncodec import dump_json
-from payload_processor.api.recall import RecordedReply
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.network.http import HttpCall, Incoming
 from payload_processor.api.state import CycleState, Outcome
-from payload_processor.api.translation import SideReply
 from payload_processor.capture.gist import Gist, gist_of
 from payload_processor.capture.record import Call, Ending, Message, Refusal, SideAnswer, Stage
 from payload_processor.pipeline.calling.served import ServedRequest

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 import re2
 
-from payload_processor.api.credentials import CREDENTIAL_HEADERS
-from payload_processor.api.secrets import REDACTED, live_values
+from payload_processor.api.messages.credentials import CREDENTIAL_HEADERS
+from payload_processor.api.resources.secrets import REDACTED, live_values
 from payload_processor.capture.pieces import Span, by_field, spans_by_field, spans_by_text
 
 # Wider than the names that the gateway itself reads keys from: here a header too many costs little.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from time import sleep
 from typing import Any
 
-from payload_processor.api.headers import Headers
+from payload_processor.api.messages.headers import Headers
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc import wire
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from math import inf
 
 from payload_processor.api.attempts import DescribesRoutes
-from payload_processor.api.billing import DescribesPrices
-from payload_processor.api.pinning import PinsServers
+from payload_processor.api.content.billing import DescribesPrices
+from payload_processor.api.contracts.pinning import PinsServers
 from payload_processor.config.document import ConfigError
 from payload_processor.config.manifests import read_configs
 from payload_processor.pipeline.chain.chain import Chain

@@ -4,8 +4,8 @@ import argparse
 import asyncio
 import sys
 
-from payload_processor.api.pinning import PinsServers
-from payload_processor.api.secrets import scrub
+from payload_processor.api.contracts.pinning import PinsServers
+from payload_processor.api.resources.secrets import scrub
 from payload_processor.api.suggestions import suggest_or_list
 from payload_processor.config.document import ConfigError
 from payload_processor.config.loader import load_pipeline, read_config

@@ -11,7 +11,7 @@ from datetime import date
 from math import fsum
 from typing import Any
 
-from payload_processor.api.spending import DailyTotal
+from payload_processor.api.contracts.spending import DailyTotal
 from payload_processor.cli.rows import print_rows
 from payload_processor.server.settings import Settings, SettingsError
 from payload_processor.server.spending import read_spending

@@ -10,11 +10,11 @@ from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 from pydantic import BaseModel
 
 from payload_processor.api.context import PluginContext
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.contracts.translation import SideReply, Translator
+from payload_processor.api.encoding.jsoncodec import dump_json
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.api.state import Member, Profile
-from payload_processor.api.translation import SideReply, Translator
 from payload_processor.config.document import ConfigError, Document, read_text
 from payload_processor.config.validation import validate
 from payload_processor.dialects import dialect_for

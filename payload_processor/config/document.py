@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from payload_processor.api.files import file_text
+from payload_processor.api.resources.files import file_text
 
 Location = tuple[str | int, ...]
 MAX_NODES = 200_000  # anchors can expand exponentially

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from payload_processor.api.parameters import Parameters
-from payload_processor.api.secrets import scrub
+from payload_processor.api.resources.secrets import scrub
 from payload_processor.api.state import Profile
 from payload_processor.api.suggestions import suggest
 from payload_processor.config.context import Context, Wiring

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from payload_processor.api.files import file_text
+from payload_processor.api.resources.files import file_text
 from payload_processor.config.document import ConfigError, Document
 from payload_processor.config.loader import read_config
 

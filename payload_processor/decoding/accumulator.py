@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from payload_processor.api.events import (
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -12,8 +12,8 @@ from payload_processor.api.events import (
     TextDelta,
     ToolCallDelta,
 )
+from payload_processor.api.content.reply import Choice, Reply, ToolCall
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.reply import Choice, Reply, ToolCall
 from payload_processor.decoding.errors import Phase, StreamError
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from payload_processor.api.events import Event
+from payload_processor.api.content.events import Event
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from payload_processor.api.events import Event
+from payload_processor.api.content.events import Event
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.framing import FrameDecoder, SseDecoder
 from payload_processor.decoding.normaliser import Normaliser

@@ -8,8 +8,8 @@ from typing import Self
 
 from orjson import dumps
 
-from payload_processor.api.frames import UNPARSED, Frame
-from payload_processor.api.jsoncodec import dump_json, load_json
+from payload_processor.api.content.frames import UNPARSED, Frame
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 
 NUMBER_FIELD = "sequence_number"
 _MAX_CUT_BYTES = 2048  # an open stream keeps this much

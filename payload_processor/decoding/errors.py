@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
 
 EXCERPT_BYTES = 512
 MAX_MESSAGE_CHARS = 2000

@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.errors import EXCERPT_BYTES, Phase, StreamError, Violation
 

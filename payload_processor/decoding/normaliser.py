@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from payload_processor.api.billing import Billing
-from payload_processor.api.events import (
+from payload_processor.api.content.billing import Billing
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -20,8 +20,8 @@ from payload_processor.api.events import (
     ToolCallDelta,
     Usage,
 )
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import JsonError, dump_json
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import JsonError, dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.errors import Phase, StreamError, Violation

@@ -5,8 +5,8 @@ from typing import Self
 
 from orjson import JSONDecodeError, loads
 
-from payload_processor.api.events import Delta, Event, PartKey, ReasoningDelta, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.events import Delta, Event, PartKey, ReasoningDelta, TextDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
 from payload_processor.decoding.delta_frame import DeltaFrame, Mould
 from payload_processor.decoding.framing import FrameDecoder, SseDecoder
 from payload_processor.decoding.normaliser import Normaliser

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
 
-from payload_processor.api.dialect import Dialect
-from payload_processor.api.headers import Headers
+from payload_processor.api.content.dialect import Dialect
+from payload_processor.api.messages.headers import Headers
 from payload_processor.dialects.chat.dialect import Chat, Completions
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.dialects.common.paths import plain_path as plain_path

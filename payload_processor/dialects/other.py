@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import Event, Opaque
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import Event, Opaque
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import Rewriter, WireDialect

@@ -1,7 +1,7 @@
 """Who made a response. A later filter's refusal looks like a backend's, and must never be retried into a success."""
 
 from payload_processor.api.attempts import FindOrigin, Origin, from_backend
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.messages.response import InferenceResponse
 
 FROM_BACKEND = "via_upstream"
 SERVICE_TIME_HEADER = "x-envoy-upstream-service-time"  # the router adds it to a backend's response, unless told not to

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from time import perf_counter
 
-from payload_processor.api.compression import is_compressed
+from payload_processor.api.encoding.compression import is_compressed
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.headers import Headers
+from payload_processor.api.messages.headers import Headers
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc import wire
 from payload_processor.extproc.modes import FULL_DUPLEX, WrongMode

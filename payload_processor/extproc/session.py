@@ -7,8 +7,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any
 
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.jsoncodec import dump_json, load_json
 from payload_processor.dialects import OTHER, error_dialect
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc import wire

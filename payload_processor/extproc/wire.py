@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from google.protobuf import struct_pb2
 from google.protobuf.message import DecodeError
 
-from payload_processor.api.headers import ENVOYS_OWN, Headers
+from payload_processor.api.messages.headers import ENVOYS_OWN, Headers
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.pipeline.calling.served import TrackedHeaders
 from payload_processor.pipeline.exchange.local_reply import LocalReply

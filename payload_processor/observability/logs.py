@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from payload_processor.api.secrets import scrub
+from payload_processor.api.resources.secrets import scrub
 
 MAX_REQUEST_ID_CHARS = 128
 request_id: ContextVar[str] = ContextVar("request_id", default="")

@@ -4,9 +4,9 @@ import re
 from fnmatch import fnmatchcase
 from ipaddress import ip_address
 
+from payload_processor.api.contracts.pinning import PinsServers
 from payload_processor.api.errors import Reject
-from payload_processor.api.pinning import PinsServers
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.api.state import CycleState
 from payload_processor.config.document import ConfigError
 from payload_processor.pipeline.capacity.threads import ThreadPool

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from datetime import date
 
-from payload_processor.api.spending import KeepsLedger, Spending
+from payload_processor.api.contracts.spending import KeepsLedger, Spending
 from payload_processor.config.loader import read_config
 from payload_processor.server.service import load_runtime
 from payload_processor.server.settings import Settings, SettingsError

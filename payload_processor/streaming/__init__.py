@@ -8,8 +8,8 @@ for event in decoder.end():
     accumulator.add(event)
 """
 
-from payload_processor.api.billing import Billing
-from payload_processor.api.events import (
+from payload_processor.api.content.billing import Billing
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -22,10 +22,10 @@ from payload_processor.api.events import (
     ToolCallDelta,
     Usage,
 )
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.content.reply import Reply
+from payload_processor.api.contracts.translation import FrameSource
 from payload_processor.api.limits import Limits
-from payload_processor.api.reply import Reply
-from payload_processor.api.translation import FrameSource
 from payload_processor.decoding.accumulator import Accumulator, StateBudget
 from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.decoder import EventDecoder

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NoReturn
 
 from payload_processor.api.attempts import NO_BACKEND
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import HttpCall
-from payload_processor.api.translation import BACKEND_HEADER
+from payload_processor.api.contracts.translation import BACKEND_HEADER
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.network.http import HttpCall
 from payload_processor.testing.proxy import Proxy
 from payload_processor.testing.replies import BackendReply
 from payload_processor.testing.result import BackendRequest

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from payload_processor.api.content.events import Event, ToolCallDelta, Usage
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Event, ToolCallDelta, Usage
-from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.limits import Limits
 from payload_processor.config.document import ConfigError, Document, Location, read_file
 from payload_processor.config.manifests import read_one_config

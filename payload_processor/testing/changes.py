@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from payload_processor.api.conditions import Conditions, put_under
+from payload_processor.api.content.events import Delta, Event
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.events import Delta, Event
-from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.api.message import HttpMessage
+from payload_processor.api.messages.message import HttpMessage
 from payload_processor.api.state import CycleState, Outcome
 from payload_processor.pipeline.chain.plugin import CHUNK, ENCODE, EVENT, PICK, Step
 from payload_processor.pipeline.chain.trace import Trace, Tracer

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.encoding.jsoncodec import load_json
+from payload_processor.api.messages.headers import Headers
 from payload_processor.testing.case_format import Expected, ExpectedMessage, Rejection
 from payload_processor.testing.cuts import diff_lines
 from payload_processor.testing.mcp import listed_tools

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from payload_processor.api.conditions import Conditions
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.config.document import Document
 from payload_processor.config.loader import load_pipeline, read_config

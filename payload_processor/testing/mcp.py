@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
-from payload_processor.api.mcp import object_at
+from payload_processor.api.messages.mcp import object_at
 from payload_processor.decoding.framing import SseDecoder
 from payload_processor.dialects.common.base import join
 from payload_processor.dialects.common.texts import objects

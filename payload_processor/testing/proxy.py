@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from payload_processor.api.headers import ENVOYS_OWN, Headers
+from payload_processor.api.messages.headers import ENVOYS_OWN, Headers
 from payload_processor.extproc import ext_proc_pb2 as pb
 from payload_processor.extproc.origin import FROM_BACKEND
 from payload_processor.extproc.session import Session

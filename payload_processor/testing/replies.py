@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from payload_processor.api.events import Completed, Event, PartEnded, Started, TextDelta, ToolCallDelta, Usage
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.content.events import Completed, Event, PartEnded, Started, TextDelta, ToolCallDelta, Usage
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS
-from payload_processor.api.response import EVENT_STREAM
+from payload_processor.api.messages.response import EVENT_STREAM
 from payload_processor.dialects import dialect_for
 from payload_processor.dialects.common.base import join
 

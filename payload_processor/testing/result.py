@@ -7,15 +7,15 @@ from itertools import chain
 from typing import Any
 
 from payload_processor.api.attempts import Attempt
-from payload_processor.api.compression import CompressionError, Inflater
+from payload_processor.api.content.events import Usage
+from payload_processor.api.content.reply import Reply, ToolCall
+from payload_processor.api.encoding.compression import CompressionError, Inflater
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Usage
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import HttpCall
-from payload_processor.api.jsoncodec import load_json
 from payload_processor.api.limits import DEFAULT_LIMITS
-from payload_processor.api.reply import Reply, ToolCall
-from payload_processor.api.response import EVENT_STREAM
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.response import EVENT_STREAM
+from payload_processor.api.network.http import HttpCall
 from payload_processor.api.state import Outcome
 from payload_processor.decoding.accumulator import Accumulator
 from payload_processor.decoding.decoder import EventDecoder

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import HttpCall, Incoming
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.translation import SideReply
+from payload_processor.api.contracts.translation import SideReply
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.network.http import HttpCall, Incoming
 from payload_processor.dialects.endpoints import dialect_for
 from payload_processor.testing.backends import Backends, ScriptedIncoming
 from payload_processor.testing.replies import BackendReply

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from payload_processor import WatchedFile
-from payload_processor.api import files
-from payload_processor.api.files import FileChanges, file_text
+from payload_processor.api.resources import files
+from payload_processor.api.resources.files import FileChanges, file_text
 
 
 @pytest.mark.parametrize("text", ["", "k", "é", "clé: 日本 🙂\r\n"])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from payload_processor import dump_json, load_json
-from payload_processor.api.jsoncodec import JsonError, load_checked
+from payload_processor.api.encoding.jsoncodec import JsonError, load_checked
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import httpx
 import pytest
 import yaml
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.cli import main
 from payload_processor.server.envoy.bootstrap import Gateway
 from payload_processor.server.envoy.clusters import socket_address

@@ -121,7 +121,7 @@ def until(gateway, condition):
 
 @pytest.fixture
 def quick_polls(monkeypatch):
-    monkeypatch.setattr("payload_processor.api.files.POLL_SECONDS", 0.01)
+    monkeypatch.setattr("payload_processor.api.resources.files.POLL_SECONDS", 0.01)
 
 
 def test_a_changed_file_of_clients_takes_effect_and_counters_go_on(harness, tmp_path, caplog, quick_polls):

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from payload_processor.api import files
+from payload_processor.api.resources import files
 from tests.llmd.parts import MODELS, replace_file
 
 

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from payload_plugins.translate.recall.conversation import Conversation
-from payload_processor.api import request as request_module
+from payload_processor.api.messages import request as request_module
 from payload_processor.dialects.common.carried import pack_call_id
 from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.history import division

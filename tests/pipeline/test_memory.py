@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from payload_processor.api.jsoncodec import load_checked, load_json
+from payload_processor.api.encoding.jsoncodec import load_checked, load_json
 from payload_processor.pipeline.capacity.footprint import close_footprint, quick_footprint
 from tests.extproc.test_session import ROUTE, TAG, Stream, processor
 

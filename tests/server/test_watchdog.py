@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from payload_processor.api import jsoncodec
+from payload_processor.api.encoding import jsoncodec
 from payload_processor.server.workers import watchdog
 from payload_processor.server.workers.watchdog import LOOKS_TO_REPORT, Stall, Watchdog
 from tests.support import chat

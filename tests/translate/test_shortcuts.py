@@ -18,7 +18,7 @@ from payload_plugins.translate.formats.chat.read import read_chat
 from payload_plugins.translate.neutral import Message, TextPart
 from payload_plugins.translate.providers.bedrock.sigv4 import Keys, SigV4
 from payload_processor import Headers, InferenceRequest, Reject, Secret, dump_json, load_json
-from payload_processor.api.events import (
+from payload_processor.api.content.events import (
     Completed,
     Opaque,
     PartEnded,
@@ -291,7 +291,7 @@ def test_a_large_body_that_is_parsed_in_steps_gives_the_same(monkeypatch):
 def test_edits_are_looked_for_only_in_a_body_that_was_handed_out(monkeypatch):
     request = InferenceRequest(Headers(), ENDPOINTS["openai-chat"], raw := b'{"model": "a", "stream": true}')
     with monkeypatch.context() as patch:
-        patch.setattr("payload_processor.api.body.dump_json", None)
+        patch.setattr("payload_processor.api.messages.body.dump_json", None)
         assert (request.model, request.stream, request.raw) == ("a", True, raw)
     request.body["model"] = "b"
     assert (request.model, request.raw) == ("b", b'{"model":"b","stream":true}')

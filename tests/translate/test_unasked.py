@@ -5,7 +5,7 @@ import json
 import pytest
 
 from payload_processor import ReasoningDelta
-from payload_processor.api.compression import PIECE_BYTES, CompressionError, Inflater, zstd
+from payload_processor.api.encoding.compression import PIECE_BYTES, CompressionError, Inflater, zstd
 from payload_processor.testing import BackendReply, Harness
 from tests.dialects.clients import read
 from tests.translate.backends import backend_config, chunk, dropped, sse, translate

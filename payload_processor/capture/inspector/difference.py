@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import islice
 from typing import Any, Literal
 
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.capture.inspector.conversation import as_text
 from payload_processor.capture.reading import common_start, parsed
 from payload_processor.capture.record import Stage

@@ -14,7 +14,7 @@ from typing import Any
 
 from aiohttp import web
 
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.capture.files import Entry, Unreadable
 from payload_processor.capture.inspector.view import View, facts_of
 from payload_processor.capture.library import Library

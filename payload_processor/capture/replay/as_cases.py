@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.limits import Limits
-from payload_processor.api.secrets import REDACTED
+from payload_processor.api.resources.secrets import REDACTED
 from payload_processor.capture.reading import parsed
 from payload_processor.capture.record import Call, Captured, Message
 from payload_processor.capture.replay.network import fault_of

@@ -8,7 +8,7 @@ from enum import StrEnum
 from math import isclose
 from typing import Any
 
-from payload_processor.api.secrets import REDACTED
+from payload_processor.api.resources.secrets import REDACTED
 from payload_processor.capture.reading import clients_reply, common_start, dialect_of, parsed
 from payload_processor.capture.record import Call, Captured, Message
 from payload_processor.capture.redaction import names_a_key

@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import Any
 
 from payload_processor.api.attempts import NO_BACKEND
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import HttpCall, Incoming
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.translation import BACKEND_HEADER, SideReply
+from payload_processor.api.contracts.translation import BACKEND_HEADER, SideReply
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.network.http import HttpCall, Incoming
 from payload_processor.capture.reading import parsed
 from payload_processor.capture.record import Call, Captured
 from payload_processor.capture.recorder import Recorder

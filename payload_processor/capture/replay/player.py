@@ -8,10 +8,10 @@ from typing import Any
 import time_machine
 
 from payload_processor.api.conditions import Conditions, ReplaysBudgets
+from payload_processor.api.contracts.recall import RecordedReply
 from payload_processor.api.errors import Fault, Reject
 from payload_processor.api.limits import Limits
-from payload_processor.api.recall import RecordedReply
-from payload_processor.api.secrets import REDACTED
+from payload_processor.api.resources.secrets import REDACTED
 from payload_processor.api.state import CycleState
 from payload_processor.capture.assembly import assemble
 from payload_processor.capture.reading import parsed

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.secrets import REDACTED
+from payload_processor.api.resources.secrets import REDACTED
 from payload_processor.testing.changes import changed_values
 
 MASK = re.compile(r"<([A-Z][A-Z0-9_]{0,31}?)(_[0-9a-f]{16})?>")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from payload_processor.api.files import file_text
+from payload_processor.api.resources.files import file_text
 from payload_processor.cli.keys.yaml_text import NotEditable, YamlText
 from payload_processor.config.document import ConfigError, Location, read_file, read_text
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.framing import is_done
 from payload_processor.dialects.chat.shapes import DONE, ChatShape, TextShape, merge_logprobs

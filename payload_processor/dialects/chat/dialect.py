@@ -5,10 +5,10 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool, Text, Writer
+from payload_processor.api.content.dialect import KeepsTool, Text, Writer
+from payload_processor.api.content.events import Event
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Event
-from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.chat import assembly, request_fields

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from payload_processor.api.events import Event, TextDelta
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.content.events import Event, TextDelta
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.dialects.chat.shapes import merge_logprobs
 from payload_processor.dialects.common.held_text import HeldText

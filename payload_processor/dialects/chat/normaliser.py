@@ -3,8 +3,8 @@
 from abc import abstractmethod
 from typing import Any
 
-from payload_processor.api.events import Delta
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.events import Delta
+from payload_processor.api.content.frames import Frame
 from payload_processor.decoding.errors import StreamError, stray_error
 from payload_processor.decoding.framing import is_done
 from payload_processor.decoding.normaliser import Normaliser

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool
+from payload_processor.api.content.dialect import KeepsTool
 from payload_processor.dialects.common.offered_tools import drop_fields, forced_but_removed, hosted_name, remove_tools
 
 

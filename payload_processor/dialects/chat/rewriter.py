@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payload_processor.api.events import (
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -12,8 +12,8 @@ from payload_processor.api.events import (
     Started,
     ToolCallDelta,
 )
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.delta_frame import DeltaFrame

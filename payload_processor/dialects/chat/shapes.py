@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+from payload_processor.api.content.frames import Frame
 from payload_processor.dialects.chat.normaliser import LEGACY_FUNCTION_PART, REFUSAL_PART
 from payload_processor.dialects.common.texts import objects
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from payload_processor.api.events import (
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -18,7 +18,7 @@ from payload_processor.api.events import (
     TextDelta,
     ToolCallDelta,
 )
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.citations import Citation

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from payload_processor.api.dialect import Text
+from payload_processor.api.content.dialect import Text
 
 _DATA_URL = re.compile(r"\s*data:([^,]{0,256}?)(;\s*base64)?\s*,", re.IGNORECASE)
 _BINARY_TYPE = re.compile(r"\s*(?:(?:image|audio|video|font)/(?!svg)|application/pdf)", re.IGNORECASE)

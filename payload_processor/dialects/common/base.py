@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Protocol
 
-from payload_processor.api.dialect import Dialect, Text, Writer
+from payload_processor.api.content.dialect import Dialect, Text, Writer
+from payload_processor.api.content.events import Event
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Event
-from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.framing import FrameDecoder, SseDecoder, is_done
 from payload_processor.decoding.normaliser import Normaliser

@@ -5,9 +5,9 @@ from collections import defaultdict
 from copy import deepcopy
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import Delta, Event, Opaque, PartKey, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import Delta, Event, Opaque, PartKey, TextDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
 from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.dialects.common.side_texts import SideTextDelta
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from payload_processor.api.events import Delta, Event, PartEnded, PartKey, ToolCallDelta
+from payload_processor.api.content.events import Delta, Event, PartEnded, PartKey, ToolCallDelta
 from payload_processor.dialects.common.edits import is_whole_side_text
 
 MAX_HELD_CHARS = 1 << 16  # a hook that owes more than this counts as having dropped it

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.dialects.common.attachments import Attachment
 from payload_processor.dialects.common.texts import is_label, texts_in
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.decoding.errors import StreamError, stray_error
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool
+from payload_processor.api.content.dialect import KeepsTool
 from payload_processor.api.errors import Reject
 
 # The name of a listed tool, and whether its calls come as `ToolCallDelta`.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json, load_json, repeats_a_key
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json, repeats_a_key
 from payload_processor.decoding.framing import BOM, is_done
 from payload_processor.dialects.common.leftovers import Leftover, LeftoverFinder
 from payload_processor.dialects.common.texts import is_label, texts_in

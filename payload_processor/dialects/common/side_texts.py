@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import PartEnded, TextDelta
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import PartEnded, TextDelta
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.normaliser import Normaliser
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from payload_processor.api.dialect import Text, TextKind
+from payload_processor.api.content.dialect import Text, TextKind
 from payload_processor.dialects.common.attachments import attachment_at
 
 # The fields that are known to hold no prose. A name alone proves nothing, since a vendor or a tool may use it for

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from payload_processor.api.billing import Billing
-from payload_processor.api.events import Usage
+from payload_processor.api.content.billing import Billing
+from payload_processor.api.content.events import Usage
 from payload_processor.decoding.normaliser import token_count
 
 _PLAIN = frozenset({"prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens"})

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.errors import Phase, StreamError, Violation
 from payload_processor.decoding.framing import BOM, FrameDecoder, SseDecoder

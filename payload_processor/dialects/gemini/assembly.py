@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import groupby
 
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.gemini.shapes import chunk_of, finish_word_in
 from payload_processor.dialects.gemini.spelling import Json

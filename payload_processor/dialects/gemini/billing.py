@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from payload_processor.api.billing import Billing
+from payload_processor.api.content.billing import Billing
 
 _DETAILS = {
     "promptTokensDetails": "input_{}_tokens",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from payload_processor.api.events import PartKey, ToolCallDelta
+from payload_processor.api.content.events import PartKey, ToolCallDelta
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.dialects.gemini.shapes import arguments_of
 from payload_processor.dialects.gemini.spelling import Json

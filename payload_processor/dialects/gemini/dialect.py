@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool, Text, Writer
+from payload_processor.api.content.dialect import KeepsTool, Text, Writer
+from payload_processor.api.content.events import Usage
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Usage
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.decoding.normaliser import Normaliser, token_count
 from payload_processor.dialects.common.base import Rewriter, StreamForm, WireDialect
 from payload_processor.dialects.common.edits import PassThrough

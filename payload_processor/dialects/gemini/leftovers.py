@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import ToolCallDelta
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import ToolCallDelta
 from payload_processor.dialects.common.keys import names
 from payload_processor.dialects.common.leftovers import Leftover, fields_but
 from payload_processor.dialects.common.texts import objects

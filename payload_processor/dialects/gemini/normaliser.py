@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.content.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.normaliser import Normaliser

@@ -1,6 +1,6 @@
 """Taking tools out of a Gemini request. An entry of `tools` holds functions, or Google's own tools by name."""
 
-from payload_processor.api.dialect import KeepsTool
+from payload_processor.api.content.dialect import KeepsTool
 from payload_processor.dialects.common.offered_tools import drop_fields, forced_but_removed
 from payload_processor.dialects.gemini.spelling import Json, both_spellings, field_of, key_of, listed, snake_case
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote
 
 from payload_processor.api.errors import Reject
-from payload_processor.api.headers import Headers, came_with
+from payload_processor.api.messages.headers import Headers, came_with
 from payload_processor.dialects.common.paths import plain_path
 
 # A model's name may hold slashes and colons. On Vertex, google-genai puts the `org` of `org/llama` in the

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
-from payload_processor.api.events import Completed, Delta, Event, PartKey, Started, ToolCallDelta
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.content.events import Completed, Delta, Event, PartKey, Started, ToolCallDelta
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.delta_frame import DeltaFrame

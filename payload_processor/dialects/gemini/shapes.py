@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.content.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.decoding.normaliser import token_count
 from payload_processor.dialects.common.keys import names
 from payload_processor.dialects.gemini.spelling import Json, field_of

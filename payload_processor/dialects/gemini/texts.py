@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from payload_processor.api.dialect import Text, TextKind
+from payload_processor.api.content.dialect import Text, TextKind
 from payload_processor.api.errors import Reject
 from payload_processor.dialects.common.attachments import attachment_at
 from payload_processor.dialects.common.texts import definitions, is_label, texts_in

@@ -4,9 +4,18 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 
-from payload_processor.api.dialect import Writer
-from payload_processor.api.events import Completed, Delta, Event, PartKey, Signature, Started, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.dialect import Writer
+from payload_processor.api.content.events import (
+    Completed,
+    Delta,
+    Event,
+    PartKey,
+    Signature,
+    Started,
+    TextDelta,
+    ToolCallDelta,
+)
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.citations import Citation

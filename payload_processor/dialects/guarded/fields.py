@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.message import peek, skim
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.runs import Run
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.encoding.runs import Run
+from payload_processor.api.messages.message import peek, skim
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.dialects.common.attachments import attachment_at
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.dialects.common.keys import names

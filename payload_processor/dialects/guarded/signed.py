@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payload_processor.api.dialect import Text
+from payload_processor.api.content.dialect import Text
 from payload_processor.dialects.common.carried import unpack_reasoning
 from payload_processor.dialects.common.texts import objects
 

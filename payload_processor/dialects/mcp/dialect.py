@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from payload_processor.api.dialect import Text
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
-from payload_processor.api.mcp import McpCall
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.mcp import McpCall
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.dialects.mcp.envelope import ENVELOPE_FIELDS, client_problem, params_problem
 from payload_processor.dialects.mcp.refusals import error_message, keeps_status, refused_call
 from payload_processor.dialects.mcp.texts import message_texts

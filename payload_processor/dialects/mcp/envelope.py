@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payload_processor.api.mcp import NAME_FIELDS, object_at
+from payload_processor.api.messages.mcp import NAME_FIELDS, object_at
 from payload_processor.dialects.common.keys import names
 
 ENVELOPE_FIELDS = names("jsonrpc id method params result error")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
-from payload_processor.api.dialect import Text, TextKind
+from payload_processor.api.content.dialect import Text, TextKind
 from payload_processor.dialects.common.attachments import attachment_at
 from payload_processor.dialects.common.keys import names
 from payload_processor.dialects.common.texts import is_label

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
-from payload_processor.api.events import ReasoningDelta, Signature, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json, load_json
+from payload_processor.api.content.events import ReasoningDelta, Signature, TextDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.named_events import event_of, frame_of
 from payload_processor.dialects.messages import shapes

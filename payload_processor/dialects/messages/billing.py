@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from payload_processor.api.billing import Billing, SideWork
-from payload_processor.api.events import Usage
+from payload_processor.api.content.billing import Billing, SideWork
+from payload_processor.api.content.events import Usage
 from payload_processor.decoding.normaliser import token_count
 
 BILLED_APART = ("compaction", "advisor_message")  # iterations that the top-level counts leave out

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool, Text, Writer
+from payload_processor.api.content.dialect import KeepsTool, Text, Writer
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.errors import Reject
-from payload_processor.api.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.base import SERVERS_OUTPUT_LIMITS, Rewriter, WireDialect
 from payload_processor.dialects.common.conversation import append_text

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.events import Delta
+from payload_processor.api.content.events import Delta
 from payload_processor.dialects.common.keys import names
 from payload_processor.dialects.common.leftovers import Leftover, fields_but, fragments_in, prose_in
 from payload_processor.dialects.messages.normaliser import DELTA_FIELDS, block_kind

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import Delta, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.normaliser import token_count

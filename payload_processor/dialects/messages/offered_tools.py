@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool
-from payload_processor.api.runs import unfolded
+from payload_processor.api.content.dialect import KeepsTool
+from payload_processor.api.encoding.runs import unfolded
 from payload_processor.dialects.common.offered_tools import drop_fields, forced_but_removed, remove_tools
 from payload_processor.dialects.common.texts import objects
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from payload_processor.api.events import (
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -17,7 +17,7 @@ from payload_processor.api.events import (
     TextDelta,
     ToolCallDelta,
 )
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.delta_frame import DeltaFrame

@@ -3,8 +3,16 @@
 import secrets
 from typing import Any
 
-from payload_processor.api.events import Completed, Delta, ReasoningDelta, Signature, TextDelta, ToolCallDelta, Usage
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.events import (
+    Completed,
+    Delta,
+    ReasoningDelta,
+    Signature,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+)
+from payload_processor.api.content.frames import Frame
 from payload_processor.dialects.common.named_events import frame_of
 from payload_processor.dialects.messages.normaliser import FINISH_REASONS
 

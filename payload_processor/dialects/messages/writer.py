@@ -2,7 +2,15 @@
 
 import secrets
 
-from payload_processor.api.events import Completed, Delta, PartKey, ReasoningDelta, Signature, Started, ToolCallDelta
+from payload_processor.api.content.events import (
+    Completed,
+    Delta,
+    PartKey,
+    ReasoningDelta,
+    Signature,
+    Started,
+    ToolCallDelta,
+)
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.delta_frame import DeltaFrame

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from payload_processor.api.events import Delta, PartKey
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json, load_json
+from payload_processor.api.content.events import Delta, PartKey
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.named_events import event_of, frame_of

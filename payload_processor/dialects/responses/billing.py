@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from payload_processor.api.billing import Billing, SideWork
-from payload_processor.api.events import Usage
+from payload_processor.api.content.billing import Billing, SideWork
+from payload_processor.api.content.events import Usage
 from payload_processor.dialects.common.usage import bill_usage, read_usage
 
 _UNIT_OF_ITEM = {"file_search_call": "storage_searches", "code_interpreter_call": "code_runs"}

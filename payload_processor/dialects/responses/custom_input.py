@@ -3,7 +3,7 @@
 import json
 import re
 
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.encoding.jsoncodec import load_json
 
 _OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 _MAX_OPENING_CHARS = 64

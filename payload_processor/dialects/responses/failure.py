@@ -3,11 +3,11 @@
 import re
 from contextlib import suppress
 
+from payload_processor.api.content.events import Started
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Started
-from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
-from payload_processor.api.secrets import scrub
+from payload_processor.api.resources.secrets import scrub
 from payload_processor.decoding.errors import StreamError, Violation
 from payload_processor.decoding.framing import SseDecoder
 from payload_processor.dialects.common.named_events import event_of, frame_of

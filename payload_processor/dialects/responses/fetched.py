@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
-from payload_processor.api.events import Usage
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.events import Usage
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.usage import read_usage

@@ -5,9 +5,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import PartKey
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import PartKey
+from payload_processor.api.content.frames import Frame
 from payload_processor.dialects.responses import shapes, slots
 from payload_processor.dialects.responses.shapes import Json
 

@@ -9,9 +9,9 @@ from hashlib import sha256
 from itertools import islice
 from typing import Any
 
-from payload_processor.api.dialect import Text
-from payload_processor.api.events import Delta, PartKey, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import Delta, PartKey, TextDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.named_events import checked_event, is_last_event

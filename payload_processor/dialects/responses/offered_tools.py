@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from payload_processor.api.dialect import KeepsTool
-from payload_processor.api.events import Opaque
+from payload_processor.api.content.dialect import KeepsTool
+from payload_processor.api.content.events import Opaque
 from payload_processor.dialects.common.offered_tools import (
     drop_fields,
     forced_but_removed,

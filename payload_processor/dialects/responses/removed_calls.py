@@ -9,10 +9,10 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.jsoncodec import dump_json, load_json
-from payload_processor.api.message import skim
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.message import skim
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.dialects.common.texts import objects
 from payload_processor.dialects.responses.slots import CLIENT_CALLS
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from payload_processor.api.events import (
+from payload_processor.api.content.events import (
     Completed,
     Delta,
     Event,
@@ -13,7 +13,7 @@ from payload_processor.api.events import (
     TextDelta,
     ToolCallDelta,
 )
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.delta_frame import DeltaFrame

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from payload_processor.api.events import Completed, Delta, ReasoningDelta, Started, ToolCallDelta, Usage
+from payload_processor.api.content.events import Completed, Delta, ReasoningDelta, Started, ToolCallDelta, Usage
 from payload_processor.dialects.responses import slots
 
 Json = dict[str, Any]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from payload_processor.api.events import Delta, PartKey, ReasoningDelta, TextDelta, ToolCallDelta
+from payload_processor.api.content.events import Delta, PartKey, ReasoningDelta, TextDelta, ToolCallDelta
 from payload_processor.dialects.common.side_texts import SideTextDelta
 
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")

@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from payload_processor.api.events import Completed, Delta, Signature, Started, TextDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import load_json
+from payload_processor.api.content.events import Completed, Delta, Signature, Started, TextDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 from payload_processor.decoding.citations import Citation
 from payload_processor.decoding.delta_frame import DeltaFrame

@@ -5,7 +5,7 @@ from contextlib import suppress
 from math import ceil
 from typing import Any
 
-from payload_processor.api.dialect import Asked, Text
+from payload_processor.api.content.dialect import Asked, Text
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.normaliser import Normaliser
 from payload_processor.dialects.common.keys import names

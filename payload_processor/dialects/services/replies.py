@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from payload_processor.api.billing import Billing, SideWork
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.billing import Billing, SideWork
+from payload_processor.api.content.frames import Frame
 from payload_processor.dialects.common.leftovers import Leftover, prose_in
 from payload_processor.dialects.common.texts import objects
 from payload_processor.dialects.common.usage import read_usage

@@ -6,8 +6,8 @@ from time import perf_counter
 
 from payload_processor.api.attempts import FallbackRoute, from_backend
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import Incoming
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.network.http import Incoming
 from payload_processor.decoding.errors import Phase, StreamError, Violation
 from payload_processor.extproc.attempts.replacement_writer import ReplacementWriter
 from payload_processor.pipeline.exchange.exchange import Exchange

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from payload_processor.api.errors import Reject
-from payload_processor.api.headers import ENVOYS_OWN, Headers
+from payload_processor.api.messages.headers import ENVOYS_OWN, Headers
 from payload_processor.extproc import wire
 from payload_processor.pipeline.calling.served import TrackedHeaders
 from payload_processor.pipeline.exchange.exchange import Exchange

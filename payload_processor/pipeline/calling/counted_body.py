@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from payload_processor.api.body import Body, Parsed
-from payload_processor.api.dialect import Dialect
+from payload_processor.api.content.dialect import Dialect
+from payload_processor.api.encoding.jsoncodec import dump_json, for_keeping, load_json, load_unchecked
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json, for_keeping, load_json, load_unchecked
 from payload_processor.api.limits import Limits
-from payload_processor.api.request import PARTIAL, RequestBody, is_setting
+from payload_processor.api.messages.body import Body, Parsed
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import PARTIAL, RequestBody, is_setting
 from payload_processor.pipeline.capacity.footprint import Footprint, close_footprint, quick_footprint
 from payload_processor.pipeline.capacity.memory import MemoryAccount
 from payload_processor.pipeline.history.folding import Folding

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from payload_processor.api.events import Delta, Event, PartKey, ToolCallDelta
+from payload_processor.api.content.events import Delta, Event, PartKey, ToolCallDelta
 
 
 class HeldBack:

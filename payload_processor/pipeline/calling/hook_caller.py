@@ -9,11 +9,11 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from payload_processor.api.attempts import Route
+from payload_processor.api.content.events import PartKey
 from payload_processor.api.context import Series
+from payload_processor.api.contracts.following import Follow, PartFollower
 from payload_processor.api.errors import Answer, Fault, Reject
-from payload_processor.api.events import PartKey
-from payload_processor.api.following import Follow, PartFollower
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.messages.response import InferenceResponse
 from payload_processor.pipeline.calling.awaiting import is_cancellation, settled
 from payload_processor.pipeline.calling.misuse import EDIT_IN_PLACE, result_problem
 from payload_processor.pipeline.calling.served import ServedState

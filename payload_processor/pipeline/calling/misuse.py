@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, Generator, Mapping
 from typing import Any
 
-from payload_processor.api.events import Delta, Event
-from payload_processor.api.recall import RecordedReply
+from payload_processor.api.content.events import Delta, Event
+from payload_processor.api.contracts.recall import RecordedReply
 from payload_processor.api.state import Profile
 from payload_processor.pipeline.chain.plugin import (
     ARRIVAL,

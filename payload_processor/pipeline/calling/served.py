@@ -7,12 +7,12 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, Self
 
-from payload_processor.api.dialect import Dialect
-from payload_processor.api.headers import Change, Headers
+from payload_processor.api.content.dialect import Dialect
 from payload_processor.api.limits import Limits
-from payload_processor.api.message import HttpMessage
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.response import InferenceResponse, ResponseBody
+from payload_processor.api.messages.headers import Change, Headers
+from payload_processor.api.messages.message import HttpMessage
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.messages.response import InferenceResponse, ResponseBody
 from payload_processor.api.state import CycleState
 from payload_processor.pipeline.calling.counted_body import CountedBody
 from payload_processor.pipeline.capacity.memory import MemoryAccount

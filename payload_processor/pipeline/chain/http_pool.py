@@ -8,13 +8,13 @@ from importlib import import_module
 from ssl import SSLContext
 from typing import TYPE_CHECKING
 
-from payload_processor.api.background import in_background
-from payload_processor.api.headers import Headers
-from payload_processor.api.http import HttpCall, HttpClient, Incoming
+from payload_processor.api.contracts.translation import BACKEND_HEADER
+from payload_processor.api.messages.headers import Headers
 from payload_processor.api.network import waits
 from payload_processor.api.network.authorities import client_context
+from payload_processor.api.network.http import HttpCall, HttpClient, Incoming
 from payload_processor.api.network.proxies import Proxies
-from payload_processor.api.translation import BACKEND_HEADER
+from payload_processor.api.resources.background import in_background
 from payload_processor.pipeline.chain.runtime import Runtime
 from payload_processor.pipeline.chain.trace import current_trace
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.dialects.endpoints import OTHER, dialect_for, plain_path
 from payload_processor.pipeline.capacity.recollection import Recollection

@@ -10,7 +10,7 @@ from math import inf
 from typing import Any
 
 from payload_processor.api.context import Series
-from payload_processor.api.following import PartFollower
+from payload_processor.api.contracts.following import PartFollower
 from payload_processor.observability.metrics import CoreMetrics
 from payload_processor.pipeline.capacity.threads import ThreadPool
 

@@ -1,9 +1,9 @@
 """Assembling `outcome.reply` for plugins that declare `wants_reply`."""
 
-from payload_processor.api.events import Event, Failed
+from payload_processor.api.content.events import Event, Failed
+from payload_processor.api.content.reply import Reply
 from payload_processor.api.limits import Limits
-from payload_processor.api.reply import Reply
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.messages.response import InferenceResponse
 from payload_processor.api.state import CycleState
 from payload_processor.decoding.accumulator import Accumulator
 from payload_processor.decoding.errors import StreamError

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from typing import Any, Protocol
 
-from payload_processor.api.http import HttpCall, Incoming
+from payload_processor.api.contracts.translation import SideReply
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.translation import SideReply
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.network.http import HttpCall, Incoming
 from payload_processor.observability.metrics import CoreMetrics, MetricRegistry
 from payload_processor.pipeline.capacity.admission import Admission
 from payload_processor.pipeline.capacity.memory import MemoryBudget

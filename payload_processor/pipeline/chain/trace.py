@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from payload_processor.api.http import HttpCall, Incoming
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.contracts.translation import SideReply
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.network.http import HttpCall, Incoming
 from payload_processor.api.state import CycleState, Outcome
-from payload_processor.api.translation import SideReply
 
 if TYPE_CHECKING:
     from payload_processor.pipeline.chain.plugin import Step

@@ -3,7 +3,7 @@
 from typing import Any
 
 from payload_processor.api.errors import Reject
-from payload_processor.api.secrets import scrub
+from payload_processor.api.resources.secrets import scrub
 from payload_processor.api.state import CycleState
 from payload_processor.decoding.errors import StreamError
 

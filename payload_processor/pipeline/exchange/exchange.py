@@ -6,12 +6,12 @@ from collections.abc import Awaitable
 from typing import Any, Literal
 
 from payload_processor.api.attempts import FallbackRoute, Route
+from payload_processor.api.contracts.recall import Lookup, RecordedReply
+from payload_processor.api.contracts.translation import BACKEND_HEADER, Translation
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.headers import put_header
-from payload_processor.api.message import skim
-from payload_processor.api.recall import Lookup, RecordedReply
+from payload_processor.api.messages.headers import put_header
+from payload_processor.api.messages.message import skim
 from payload_processor.api.state import Outcome, Profile
-from payload_processor.api.translation import BACKEND_HEADER, Translation
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.responses.removed_calls import answer_removed_calls
 from payload_processor.pipeline.calling.counted_body import UNCOUNTED_BYTES

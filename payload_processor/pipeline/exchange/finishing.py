@@ -6,7 +6,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any, Protocol
 
-from payload_processor.api.recall import RecordedReply
+from payload_processor.api.contracts.recall import RecordedReply
 from payload_processor.api.state import Outcome
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.pipeline.calling.awaiting import settled

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json
 from payload_processor.api.limits import DEFAULT_LIMITS
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.secrets import scrub
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.resources.secrets import scrub
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.base import FailureEnding, WireDialect, join
 

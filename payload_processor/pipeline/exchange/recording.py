@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable, Iterable
 from itertools import chain
 
-from payload_processor.api.body import is_json_type
+from payload_processor.api.content.events import Completed, Event
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.contracts.recall import RecordedReply
+from payload_processor.api.contracts.translation import FrameSource, MappedFrames
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Completed, Event
-from payload_processor.api.frames import Frame
-from payload_processor.api.headers import Headers
 from payload_processor.api.limits import Limits
-from payload_processor.api.recall import RecordedReply
-from payload_processor.api.response import EVENT_STREAM, InferenceResponse
-from payload_processor.api.translation import FrameSource, MappedFrames
+from payload_processor.api.messages.body import is_json_type
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.response import EVENT_STREAM, InferenceResponse
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.pipeline.capacity.memory import MemoryAccount
 

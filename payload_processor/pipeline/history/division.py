@@ -3,10 +3,10 @@
 from hashlib import sha256
 from typing import Any, NamedTuple, cast
 
-from payload_processor.api.jsoncodec import dump_json
-from payload_processor.api.message import folded_field, notes_on, skim
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.runs import Run
+from payload_processor.api.encoding.jsoncodec import dump_json
+from payload_processor.api.encoding.runs import Run
+from payload_processor.api.messages.message import folded_field, notes_on, skim
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.pipeline.capacity.recollection import Recollection
 

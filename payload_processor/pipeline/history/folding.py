@@ -12,9 +12,9 @@ from functools import cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from payload_processor.api.credentials import CREDENTIAL_HEADERS
-from payload_processor.api.jsoncodec import load_checked
-from payload_processor.api.runs import Run, SavedRun
+from payload_processor.api.encoding.jsoncodec import load_checked
+from payload_processor.api.encoding.runs import Run, SavedRun
+from payload_processor.api.messages.credentials import CREDENTIAL_HEADERS
 from payload_processor.api.state import CycleState
 from payload_processor.dialects.common.base import WireDialect
 from payload_processor.pipeline.capacity.recollection import Recollection

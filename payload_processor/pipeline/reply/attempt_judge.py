@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from payload_processor.api.attempts import FallbackRoute, FindOrigin
-from payload_processor.api.body import BodyInflater
-from payload_processor.api.compression import is_compressed
+from payload_processor.api.content.events import Completed, Delta, Signature
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.compression import is_compressed
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.events import Completed, Delta, Signature
-from payload_processor.api.frames import Frame
-from payload_processor.api.headers import Headers
+from payload_processor.api.messages.body import BodyInflater
+from payload_processor.api.messages.headers import Headers
 from payload_processor.decoding.errors import StreamError
 from payload_processor.pipeline.calling.served import ServedResponse, TrackedHeaders
 from payload_processor.pipeline.exchange.exchange import Exchange

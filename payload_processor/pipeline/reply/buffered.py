@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import chain as chained
 from typing import Any
 
+from payload_processor.api.content.events import Completed, Failed
+from payload_processor.api.content.frames import Frame
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Completed, Failed
-from payload_processor.api.frames import Frame
-from payload_processor.api.headers import put_header
 from payload_processor.api.limits import Limits
-from payload_processor.api.response import EVENT_STREAM, InferenceResponse
+from payload_processor.api.messages.headers import put_header
+from payload_processor.api.messages.response import EVENT_STREAM, InferenceResponse
 from payload_processor.decoding.errors import StreamError
 from payload_processor.decoding.normaliser import WRONG_SHAPE
 from payload_processor.dialects.common.base import join

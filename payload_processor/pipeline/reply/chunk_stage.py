@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Sequence
 
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.messages.response import InferenceResponse
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.framing import last_frame_end
 from payload_processor.pipeline.calling.misuse import chunk_problem

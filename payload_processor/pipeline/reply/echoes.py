@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from hashlib import sha256
 
-from payload_processor.api.events import Delta
-from payload_processor.api.following import SteadyGuard
+from payload_processor.api.content.events import Delta
+from payload_processor.api.contracts.following import SteadyGuard
 from payload_processor.pipeline.chain.plugin import Step
 from payload_processor.pipeline.exchange.exchange import Exchange
 

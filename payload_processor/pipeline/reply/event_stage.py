@@ -5,10 +5,10 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
+from payload_processor.api.content.events import Completed, Delta, Event, Failed, PartEnded
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.contracts.following import MAX_FOLLOWED_CHARS
 from payload_processor.api.errors import Answer, Reject
-from payload_processor.api.events import Completed, Delta, Event, Failed, PartEnded
-from payload_processor.api.following import MAX_FOLLOWED_CHARS
-from payload_processor.api.frames import Frame
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.delta_frame import NUMBER_FIELD, DeltaFrame, Mould
 from payload_processor.decoding.errors import StreamError, Violation

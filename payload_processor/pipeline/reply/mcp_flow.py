@@ -5,15 +5,15 @@ import math
 from time import monotonic
 from typing import cast
 
-from payload_processor.api.body import BodyInflater
-from payload_processor.api.compression import is_compressed
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.compression import is_compressed
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.errors import Answer, Fault, Reject
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json
-from payload_processor.api.mcp import McpRelay
-from payload_processor.api.mcp_message import McpMessage, McpMessageBody
-from payload_processor.api.response import EVENT_STREAM
-from payload_processor.api.secrets import scrub
+from payload_processor.api.messages.body import BodyInflater
+from payload_processor.api.messages.mcp import McpRelay
+from payload_processor.api.messages.mcp_message import McpMessage, McpMessageBody
+from payload_processor.api.messages.response import EVENT_STREAM
+from payload_processor.api.resources.secrets import scrub
 from payload_processor.decoding.framing import BOM, SseDecoder
 from payload_processor.dialects.mcp.envelope import envelope_problem
 from payload_processor.dialects.mcp.refusals import error_message, withheld_result

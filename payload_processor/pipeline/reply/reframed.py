@@ -1,9 +1,9 @@
 """A stream that the client takes in another form than server-sent events, which is all that hooks know."""
 
-from payload_processor.api.body import BodyInflater
-from payload_processor.api.compression import is_compressed
+from payload_processor.api.encoding.compression import is_compressed
 from payload_processor.api.errors import Reject
-from payload_processor.api.response import EVENT_STREAM
+from payload_processor.api.messages.body import BodyInflater
+from payload_processor.api.messages.response import EVENT_STREAM
 from payload_processor.dialects.common.base import StreamForm
 from payload_processor.pipeline.calling.served import ServedResponse
 from payload_processor.pipeline.reply.buffered import BufferedFlow

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from payload_processor.api.attempts import FindOrigin, Route
-from payload_processor.api.body import is_json_type
+from payload_processor.api.contracts.translation import FrameSource, Translation
 from payload_processor.api.errors import Reject
-from payload_processor.api.response import EVENT_STREAM, InferenceResponse
-from payload_processor.api.translation import FrameSource, Translation
+from payload_processor.api.messages.body import is_json_type
+from payload_processor.api.messages.response import EVENT_STREAM, InferenceResponse
 from payload_processor.decoding.errors import StreamError
 from payload_processor.dialects.common.base import join
 from payload_processor.pipeline.calling.served import ServedResponse, TrackedHeaders

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from payload_processor.api.body import BodyInflater
-from payload_processor.api.compression import is_compressed
+from payload_processor.api.content.events import Completed, Failed
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.contracts.following import MAX_FOLLOWED_CHARS
+from payload_processor.api.contracts.translation import FrameSource, Skim
+from payload_processor.api.encoding.compression import is_compressed
 from payload_processor.api.errors import Answer, Fault, Reject
-from payload_processor.api.events import Completed, Failed
-from payload_processor.api.following import MAX_FOLLOWED_CHARS
-from payload_processor.api.frames import Frame
-from payload_processor.api.response import EVENT_STREAM
-from payload_processor.api.translation import FrameSource, Skim
+from payload_processor.api.messages.body import BodyInflater
+from payload_processor.api.messages.response import EVENT_STREAM
 from payload_processor.decoding.delta_frame import DeltaFrame
 from payload_processor.decoding.errors import Phase, StreamError
 from payload_processor.decoding.framing import FrameDecoder, last_frame_end

@@ -10,11 +10,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from payload_processor.api.dialect import Text
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.content.events import Delta, Event, PartEnded, ReasoningDelta, ToolCallDelta
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json, repeats_a_key
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Delta, Event, PartEnded, ReasoningDelta, ToolCallDelta
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json, load_json, repeats_a_key
 from payload_processor.api.limits import Limits
 from payload_processor.decoding.accumulator import StateBudget
 from payload_processor.decoding.delta_frame import DeltaFrame

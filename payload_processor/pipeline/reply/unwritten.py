@@ -1,7 +1,7 @@
 """A reply that was not streamed is written anew only if it turns out that hooks have changed it."""
 
-from payload_processor.api.events import Event
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.events import Event
+from payload_processor.api.content.frames import Frame
 from payload_processor.dialects.common.base import Rewriter
 from payload_processor.dialects.common.held_text import say_the_same
 from payload_processor.dialects.common.leftovers import Copies

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from payload_processor.api.secrets import Secret
+from payload_processor.api.resources.secrets import Secret
 from payload_processor.server.settings import SettingsError, address
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

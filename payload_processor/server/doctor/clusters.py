@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from urllib.parse import urlsplit
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.server.doctor.findings import Finding, Level
 from payload_processor.server.doctor.needs import Needs
 from payload_processor.server.doctor.node import Node

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from payload_processor.api.translation import BACKEND_HEADER
+from payload_processor.api.contracts.translation import BACKEND_HEADER
 from payload_processor.extproc.wire import METADATA_NAMESPACE
 from payload_processor.server.doctor.findings import Finding, Level, fault_if
 from payload_processor.server.doctor.needs import Needs

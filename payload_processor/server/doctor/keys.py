@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from payload_processor.api.translation import BACKEND_HEADER, Upstream
+from payload_processor.api.contracts.translation import BACKEND_HEADER, Upstream
 from payload_processor.server.doctor.clusters import check_backend_tls, check_keepalive, leads_elsewhere
 from payload_processor.server.doctor.findings import Finding, Level
 from payload_processor.server.doctor.matching import admits, takes_all

@@ -2,7 +2,7 @@
 
 import re
 
-from payload_processor.api.translation import BACKEND_HEADER
+from payload_processor.api.contracts.translation import BACKEND_HEADER
 from payload_processor.server.doctor.node import Node
 from payload_processor.server.doctor.proxy import Route
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.pipeline.chain.pipeline import Pipeline
 from payload_processor.pipeline.chain.plugin import ENCODE, Plugin

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from payload_processor.api.files import file_text
+from payload_processor.api.resources.files import file_text
 from payload_processor.config.document import ConfigError, read_text
 from payload_processor.config.manifests import Entry, entries_in
 from payload_processor.server.settings import SettingsError

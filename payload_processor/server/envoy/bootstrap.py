@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.extproc.wire import METADATA_NAMESPACE
 from payload_processor.server.envoy.access_log import REQUEST_ID_HEADER, access_loggers, request_id_without_route
 from payload_processor.server.envoy.clusters import EXTENSIONS, PROCESSOR_CLUSTER, own_address, processor_cluster

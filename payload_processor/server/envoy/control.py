@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.observability.logs import logs_json
 from payload_processor.server.envoy.bootstrap import Gateway, bootstrap
 from payload_processor.server.envoy.clusters import with_scheme

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.contracts.translation import BACKEND_HEADER, Upstream
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.network.waits import DEFAULT_WAIT_SECONDS
-from payload_processor.api.translation import BACKEND_HEADER, Upstream
 from payload_processor.server.envoy.clusters import EXTENSIONS, with_scheme
 from payload_processor.server.envoy.egress import Egress, added_headers
 from payload_processor.server.envoy.options import EnvoyOptions, Json

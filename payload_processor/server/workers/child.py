@@ -9,7 +9,7 @@ from typing import Any
 
 import uvloop
 
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.observability.logs import configure_logging
 from payload_processor.observability.output import drain_output, queue_output

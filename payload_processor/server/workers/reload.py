@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from payload_processor.api.background import in_background
-from payload_processor.api.files import FileChanges, looks
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
+from payload_processor.api.resources.background import in_background
+from payload_processor.api.resources.files import FileChanges, looks
 from payload_processor.config.document import ConfigError, Document, EmptyConfig
 from payload_processor.config.loader import read_config
 from payload_processor.observability.metrics import ServiceMetrics

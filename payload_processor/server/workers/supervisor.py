@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from payload_processor.api.context import Series
-from payload_processor.api.translation import Upstream
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.config.document import Document
 from payload_processor.observability.merge import cumulative, merge
 from payload_processor.observability.metrics import MetricRegistry, add_process_metrics

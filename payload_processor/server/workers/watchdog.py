@@ -11,8 +11,8 @@ from collections.abc import Callable
 from functools import partial
 from types import FrameType
 
-from payload_processor.api import jsoncodec
 from payload_processor.api.context import Series
+from payload_processor.api.encoding import jsoncodec
 from payload_processor.pipeline.chain.plugin import Step
 
 log = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from prometheus_client import Metric
 
-from payload_processor.api.background import in_background
-from payload_processor.api.files import refused_files
+from payload_processor.api.contracts.translation import Upstream
 from payload_processor.api.network.envoy_gaps import EnvoyGaps
-from payload_processor.api.translation import Upstream
+from payload_processor.api.resources.background import in_background
+from payload_processor.api.resources.files import refused_files
 from payload_processor.config.document import Document
 from payload_processor.config.loader import Caller, load_pipeline
 from payload_processor.extproc import ext_proc_pb2 as pb

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from payload_processor.api.jsoncodec import dump_json, load_json
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 
 UNPARSED: Any = object()
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict, Unpack
 from urllib.parse import urlencode, urlsplit
 
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json, load_json
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
+from payload_processor.api.messages.headers import Headers
 
 DEFAULT_SECONDS = 5.0
 

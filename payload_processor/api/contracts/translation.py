@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from payload_processor.api.frames import Frame
-from payload_processor.api.headers import Headers
-from payload_processor.api.request import InferenceRequest
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.api.messages.response import InferenceResponse
 from payload_processor.api.state import CycleState
 
 BACKEND_HEADER = "x-gateway-backend"

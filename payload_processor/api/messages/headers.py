@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from functools import lru_cache
 from typing import Any, Self
 
+from payload_processor.api.encoding.jsoncodec import dump_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.jsoncodec import dump_json
 
 # Envoy answers a longer value with a bare 500.
 MAX_VALUE_BYTES = 16384

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
-from payload_processor.api.dialect import Asked, Text
+from payload_processor.api.content.dialect import Asked, Text
+from payload_processor.api.encoding.jsoncodec import IllFormed, JsonError, dump_json, load_checked
 from payload_processor.api.errors import Reject
-from payload_processor.api.jsoncodec import IllFormed, JsonError, dump_json, load_checked
-from payload_processor.api.mcp import McpCall
-from payload_processor.api.message import HttpMessage, look_for_edits, peek, skim
+from payload_processor.api.messages.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
+from payload_processor.api.messages.mcp import McpCall
+from payload_processor.api.messages.message import HttpMessage, look_for_edits, peek, skim
 
 # What `curl -d`, browsers and hand-written clients put on JSON.
 _VAGUE_TYPES = ("", "text/plain", "application/x-www-form-urlencoded")
@@ -73,7 +73,7 @@ class RequestBody(Body):
         return {}, b"{}", None
 
     def _parse_form(self, raw: bytes) -> Parsed:
-        from payload_processor.api.multipart import Form, FormError  # loads the email package
+        from payload_processor.api.encoding.multipart import Form, FormError  # loads the email package
 
         def encode(fields: dict[str, Any]) -> bytes:
             try:
@@ -178,7 +178,7 @@ class InferenceRequest(HttpMessage):
         return self.dialect.asked_units(skim(self), self._files)
 
     def _files(self) -> list[bytes]:
-        from payload_processor.api.multipart import Form
+        from payload_processor.api.encoding.multipart import Form
 
         is_form = self.content_type == "multipart/form-data" and not STARTS_LIKE_JSON.match(self.raw)
         return Form(self._headers["content-type"], self.raw).files() if is_form and self.raw else [self.raw]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from payload_processor.api.frames import Frame
+from payload_processor.api.content.frames import Frame
 
 
 @dataclass(frozen=True, slots=True)

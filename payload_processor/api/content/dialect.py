@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
+from payload_processor.api.content.events import Event
+from payload_processor.api.content.frames import Frame
+from payload_processor.api.encoding.jsoncodec import dump_json, load_json
 from payload_processor.api.errors import Reject
-from payload_processor.api.events import Event
-from payload_processor.api.frames import Frame
-from payload_processor.api.jsoncodec import dump_json, load_json
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
 
 TextKind = Literal["text", "reasoning", "arguments", "definition"]

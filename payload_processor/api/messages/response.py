@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from payload_processor.api.billing import Billing
-from payload_processor.api.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
-from payload_processor.api.dialect import Dialect, Text
+from payload_processor.api.content.billing import Billing
+from payload_processor.api.content.dialect import Dialect, Text
+from payload_processor.api.content.events import Usage
+from payload_processor.api.encoding.jsoncodec import JsonError, dump_json, load_json
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.events import Usage
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import JsonError, dump_json, load_json
 from payload_processor.api.limits import Limits
-from payload_processor.api.message import HttpMessage
+from payload_processor.api.messages.body import STARTS_LIKE_JSON, Body, Parsed, is_json_type, media_type_of
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.message import HttpMessage
 
 EVENT_STREAM = "text/event-stream"
 _OK = frozenset(map(str, range(200, 300)))

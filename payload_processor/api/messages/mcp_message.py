@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from payload_processor.api.body import Parsed
-from payload_processor.api.dialect import Text
-from payload_processor.api.jsoncodec import JsonError, dump_json, load_checked
-from payload_processor.api.mcp import McpEnvelope, object_at
-from payload_processor.api.response import InferenceResponse, ResponseBody
+from payload_processor.api.content.dialect import Text
+from payload_processor.api.encoding.jsoncodec import JsonError, dump_json, load_checked
+from payload_processor.api.messages.body import Parsed
+from payload_processor.api.messages.mcp import McpEnvelope, object_at
+from payload_processor.api.messages.response import InferenceResponse, ResponseBody
 
 
 class McpMessageBody(ResponseBody):

@@ -6,7 +6,7 @@ from email.parser import BytesHeaderParser
 from email.utils import collapse_rfc2231_value
 from typing import Any
 
-from payload_processor.api.jsoncodec import dump_json
+from payload_processor.api.encoding.jsoncodec import dump_json
 
 MAX_PARTS = 1000
 MAX_PART_HEADER_BYTES = 8192

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any, Self
 
-from payload_processor.api.compression import CompressionError, Inflater, is_compressed
-from payload_processor.api.dialect import Dialect
+from payload_processor.api.content.dialect import Dialect
+from payload_processor.api.encoding.compression import CompressionError, Inflater, is_compressed
+from payload_processor.api.encoding.jsoncodec import dump_json, for_keeping
+from payload_processor.api.encoding.runs import unfold
 from payload_processor.api.errors import Fault, Reject
-from payload_processor.api.headers import Headers
-from payload_processor.api.jsoncodec import dump_json, for_keeping
 from payload_processor.api.limits import Limits
-from payload_processor.api.runs import unfold
+from payload_processor.api.messages.headers import Headers
 
 Encoder = Callable[[dict[str, Any]], bytes]
 # The fields, their `dump_json`, and how to turn them back into bytes if that can be done.

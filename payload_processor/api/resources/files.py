@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
 
-from payload_processor.api.background import in_background
+from payload_processor.api.resources.background import in_background
 
 POLL_SECONDS = 0.5
 refused_files: set["WatchedFile"] = set()  # of this process: those whose last good text stays in force

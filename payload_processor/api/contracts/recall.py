@@ -4,8 +4,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Protocol
 
-from payload_processor.api.headers import Headers
-from payload_processor.api.request import InferenceRequest
+from payload_processor.api.messages.headers import Headers
+from payload_processor.api.messages.request import InferenceRequest
 from payload_processor.api.state import CycleState
 
 

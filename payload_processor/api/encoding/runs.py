@@ -6,7 +6,7 @@ from hashlib import sha256
 from itertools import repeat
 from typing import Any
 
-from payload_processor.api.jsoncodec import Unparsed, dump_json, load_json
+from payload_processor.api.encoding.jsoncodec import Unparsed, dump_json, load_json
 
 _QUICKLY_SEARCHED_BYTES = 16 * 1024
 

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from pydantic import GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import CoreSchema, core_schema
 
-from payload_processor.api.files import config_path, file_text
+from payload_processor.api.resources.files import config_path, file_text
 
 REDACTED = "[redacted]"
 # Replacing anything shorter would shred ordinary text.

@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from payload_processor.api.dialect import Dialect
-from payload_processor.api.message import HttpMessage
+from payload_processor.api.content.dialect import Dialect
+from payload_processor.api.messages.message import HttpMessage
 
 # The parameter that names what each method acts on.
 NAME_FIELDS = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from payload_processor.api.events import Usage
+from payload_processor.api.content.events import Usage
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from payload_processor.api.events import Usage
+from payload_processor.api.content.events import Usage
 
 
 class SideWork(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from payload_processor.api.body import Body, media_type_of
-from payload_processor.api.dialect import Dialect
-from payload_processor.api.headers import Headers
+from payload_processor.api.content.dialect import Dialect
+from payload_processor.api.encoding.runs import hide_any
 from payload_processor.api.limits import DEFAULT_LIMITS, Limits
-from payload_processor.api.runs import hide_any
+from payload_processor.api.messages.body import Body, media_type_of
+from payload_processor.api.messages.headers import Headers
 
 
 class HttpMessage:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from payload_processor.api.events import PartKey
-from payload_processor.api.response import InferenceResponse
+from payload_processor.api.content.events import PartKey
+from payload_processor.api.messages.response import InferenceResponse
 from payload_processor.api.state import CycleState
 
 MAX_FOLLOWED_CHARS = 2048  # a longer text comes as an event, since a follower cannot pause

@@ -1,0 +1,1 @@
+"""How the core works with plugins that do more than hooks can, such as translating or caching."""

@@ -1,0 +1,1 @@
+"""Turning a body's bytes into values and back, without changing any."""

@@ -1,0 +1,1 @@
+"""Requests and responses, with their headers and bodies."""
