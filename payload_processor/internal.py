@@ -8,7 +8,7 @@ from payload_processor.api.contracts.pinning import PinReport, PinsServers
 from payload_processor.api.contracts.spending import DailyTotal, Spending, Standing
 from payload_processor.api.contracts.translation import BACKEND_HEADER, MappedFrames, Skim
 from payload_processor.api.encoding.jsoncodec import repeats_a_key
-from payload_processor.api.encoding.runs import Run, SavedRun, compact_turns, holds, unfold
+from payload_processor.api.encoding.runs import Run, SavedRun, compact_turns, unfold
 from payload_processor.api.errors import Fault
 from payload_processor.api.messages.credentials import (
     CREDENTIAL_HEADERS,
@@ -120,7 +120,6 @@ __all__ = [
     "folded_field",
     "guarded_texts",
     "history_of",
-    "holds",
     "is_from_google_client",
     "is_gateway_item_id",
     "is_new",

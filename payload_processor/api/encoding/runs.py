@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from functools import cached_property
 from hashlib import sha256
-from itertools import repeat
 from typing import Any
 
 from payload_processor.api.encoding.jsoncodec import Unparsed, dump_json, load_json
-
-_QUICKLY_SEARCHED_BYTES = 16 * 1024
 
 
 class SavedRun:
@@ -21,11 +18,6 @@ class SavedRun:
     @cached_property
     def digest(self) -> bytes:
         return sha256(self.compact).digest()
-
-    def holds(self, mark: bytes) -> bool:
-        if (found := self.facts.get(mark)) is None:
-            found = self.facts[mark] = mark in self.compact
-        return found
 
 
 class Run(Unparsed):
@@ -80,16 +72,6 @@ def hide_any(turns: list[Any], is_wanted: Callable[[Any], Any]) -> bool:
         if facts[is_wanted]:
             return True
     return False
-
-
-def holds(dumped: bytes, fields: dict[str, Any], mark: bytes) -> bool:
-    """Whether a constant `mark` is in `dumped`, which is the JSON of `fields`. Runs in them are searched only once."""
-    for name, turns in fields.items() if len(dumped) > _QUICKLY_SEARCHED_BYTES else ():
-        if type(turns) is list and (runs := [turn.saved for turn in turns if type(turn) is Run]):
-            if any(map(SavedRun.holds, runs, repeat(mark))):
-                return True
-            dumped = dump_json({**fields, name: [turn for turn in turns if type(turn) is not Run]})
-    return dumped.find(mark) >= 0
 
 
 def unfolded(turns: list[Any]) -> list[Any]:

@@ -163,7 +163,7 @@ class Backend:
         # A chat's outline leaves some encrypted state unread, and no outline reads remembered turns.
         read = draft.request if api is not Api.CHAT and not recalled else neutral
         may_be_signed = not isinstance(read, ChatRequest) or read.had_reasoning
-        translation.has_signed_reasoning = may_be_signed and has_signed_reasoning(path, sent, call.body)
+        translation.has_signed_reasoning = may_be_signed and has_signed_reasoning(path, sent)
         if client_key:
             provider.put_key(headers, client_key)
             return translation
