@@ -9,6 +9,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+from payload_processor.api.network.authorities import authorities_in_named_file
 from payload_processor.api.parameters import Parameters
 from payload_processor.api.resources.secrets import scrub
 from payload_processor.api.state import Profile
@@ -103,10 +104,20 @@ def load_pipeline(
     _warn_of_idle_hooks(declared.values(), {*pre_steps, *(s for c in chains.values() for s in c.steps)}, document)
     plugins, wiring.is_loading = [*(entry.plugin for entry in declared.values()), *wiring.attached], False
     pipeline = Pipeline(plugins, pre_steps, picker, chains, wiring.http.ready)
+    if pipeline.upstreams and not runtime.offline:
+        _check_authorities()
     pipeline.called_backends = wiring.called
     pipeline.recollection = wiring.recollection if wiring.remembers else None
     pipeline.on_close += [wiring.http.close, wiring.recollection.forget]
     return pipeline
+
+
+def _check_authorities() -> None:
+    """Our own HTTP client is made when it is first needed, which may be in an outage."""
+    try:
+        authorities_in_named_file()
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def _with_post_processors(response: list[Plugin], post: list[Plugin]) -> list[Plugin]:

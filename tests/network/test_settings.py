@@ -15,6 +15,9 @@ from payload_processor import Secret
 from payload_processor.api.network.authorities import combined_authorities, machine_bundle
 from payload_processor.api.network.proxies import Proxies
 from payload_processor.cli import main
+from payload_processor.config.document import ConfigError
+from payload_processor.config.loader import load_pipeline, read_config
+from payload_processor.pipeline.chain.runtime import Runtime
 from tests.fallback.rig import server
 from tests.network.stand_ins import tls_backend
 from tests.support.backend import Script
@@ -56,6 +59,13 @@ def test_a_variable_that_cannot_be_used_is_named(monkeypatch, capsys, variable, 
     printed = "".join(capsys.readouterr())
     assert says in printed
     assert "hunter2" not in printed
+
+
+def test_an_unusable_authority_is_refused_at_load_and_not_at_the_first_call_that_needs_it(monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", "missing.pem")
+    with pytest.raises(ConfigError, match=r"SSL_CERT_FILE: cannot read missing\.pem"):
+        load_pipeline(read_config(text=json.dumps(translate(server("a", url="https://models.test")))), Runtime())
+    assert not load_pipeline(read_config(), Runtime()).upstreams
 
 
 def test_a_private_authority_joins_the_machines_however_its_file_was_saved(monkeypatch, tmp_path):

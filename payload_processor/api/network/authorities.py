@@ -63,9 +63,14 @@ def _file_with(text: str) -> IO[str]:
     return file
 
 
+def authorities_in_named_file() -> list[str]:
+    """Those of SSL_CERT_FILE. Raises ValueError if it is set and unusable."""
+    file = os.environ.get("SSL_CERT_FILE")
+    return _required(file, "SSL_CERT_FILE") if file else []
+
+
 def _named_by_variables() -> Iterator[str]:
-    if file := os.environ.get("SSL_CERT_FILE"):
-        yield from _required(file, "SSL_CERT_FILE")
+    yield from authorities_in_named_file()
     own = os.path.realpath(ssl.get_default_verify_paths().openssl_capath)  # `machine_bundle` stands for it
     for folder in filter(None, os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)):
         for path in sorted(Path(folder).glob(_HASHED_NAME)) if os.path.realpath(folder) != own else ():
