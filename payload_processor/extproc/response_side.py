@@ -91,8 +91,7 @@ class ResponseSide:
 
     async def _after_header_hooks(self, flow: ResponseFlow, end: bool, is_sure: bool) -> list[bytes]:
         await flow.start(can_hold=end or self._mode != pb.STREAMED)
-        replies = self._begin(flow, end, is_sure)
-        return replies if isinstance(replies, list) else await replies
+        return await wire.awaited(self._begin(flow, end, is_sure))
 
     def _begin(self, flow: ResponseFlow, end: bool, is_sure: bool) -> wire.Replies:
         if end:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import struct
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,11 +34,12 @@ from payload_processor.pipeline.reply.replay import replay
 log = logging.getLogger(__name__)
 _parse = pb.Incoming.FromString
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_NAMES = frozenset({str})
 
 
 def _plain_copy(metadata: dict[str, Any]) -> dict[str, Any]:
     """Through JSON, which makes plain values of tuples and dataclasses, unless it has only counts and names."""
-    is_flat = _SCALARS.issuperset(map(type, metadata.values()))
+    is_flat = _SCALARS.issuperset(map(type, metadata.values())) and _NAMES.issuperset(map(type, metadata))
     plain: dict[str, Any] = metadata.copy() if is_flat else load_json(dump_json(metadata))
     return plain
 
@@ -283,7 +283,7 @@ class Session:
             if replies and (current := _plain_copy(exchange.state.metadata)) != self._metadata:
                 replies[-1] += wire.metadata(current)
                 self._metadata = current
-        except (TypeError, ValueError, OverflowError, struct.error):
+        except (TypeError, ValueError, OverflowError):
             exchange.state.metadata.clear()
             exchange.lost_change("metadata", "it is not JSON")
 

@@ -1,6 +1,7 @@
 """What plugin authors write without reading the manual must work, or say why not."""
 
 import asyncio
+import enum
 import gzip
 
 import pytest
@@ -164,3 +165,16 @@ def test_a_clients_lone_surrogate_in_a_chunk_and_a_cancelled_observer_harm_nothi
     gateway = harness(config("CountOutcomes", Careless))
     assert gateway.send(b'{"user": "\\ud83d"}', BackendReply.saying("NAME")).text == "\ufffd"
     assert len(gateway.plugin("CountOutcomes").outcomes) == 1
+
+
+class NamesMetadata:
+    NAMES = (enum.Enum("Key", {"TEAM": "squad"}, type=str).TEAM, "squad", 1, True, None)
+
+    def process_request(self, state, request):
+        state.metadata[self.NAMES[request.body["seed"]]] = "blue"
+
+
+def test_a_metadata_name_that_is_no_plain_string_is_spelled_as_in_json(harness):
+    gateway = harness(config(NamesMetadata))
+    sent = [gateway.send(chat(seed=number), WHOLE).metadata for number in range(5)]
+    assert sent == [{name: "blue"} for name in ("squad", "squad", "1", "true", "null")]
