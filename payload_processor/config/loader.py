@@ -36,6 +36,7 @@ from payload_processor.pipeline.chain.plugin import (
     REQUEST_HOOKS,
     Plugin,
     Step,
+    is_built_in_class,
 )
 from payload_processor.pipeline.chain.runtime import Runtime
 
@@ -144,7 +145,7 @@ def _link(entry: Placed, document: Document) -> None:
 
 
 def _caller_for(cls: type, call_foreign: Caller) -> Caller:
-    return operator.call if cls.__module__.startswith("payload_plugins.") else call_foreign
+    return operator.call if is_built_in_class(cls) else call_foreign
 
 
 def _explain(error: Exception) -> str:

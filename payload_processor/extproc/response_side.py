@@ -63,6 +63,11 @@ class ResponseSide:
         """The status that the client has been sent, if any."""
         return None if self.holding else self._status
 
+    @property
+    def is_in_mid_body(self) -> bool:
+        """Whether Envoy would take a piece of the body, though it answered no message."""
+        return self._mode == FULL_DUPLEX and self.saw_body and not (self.holding or self.done)
+
     def on_headers(
         self,
         message: pb.Incoming.Headers,

@@ -143,7 +143,7 @@ class Session:
             if exchange.chain is not None:
                 self._after_request_hooks(exchange, exchange.chain)
         if exchange is not None and exchange.state.metadata != self._metadata:
-            self._add_metadata(exchange, replies)
+            self._add_metadata(exchange, replies, may_add_reply=side is not None and side.is_in_mid_body)
         return replies
 
     @property
@@ -278,10 +278,13 @@ class Session:
         if self.push is not None:
             await self.push(replies)
 
-    def _add_metadata(self, exchange: Exchange, replies: list[bytes]) -> None:
+    def _add_metadata(self, exchange: Exchange, replies: list[bytes], *, may_add_reply: bool = False) -> None:
+        """Counts go on while hooks hold text back, and Envoy charges the last that it has if the client leaves."""
         try:
-            if replies and (current := _plain_copy(exchange.state.metadata)) != self._metadata:
-                replies[-1] += wire.metadata(current)
+            if (replies or may_add_reply) and (current := _plain_copy(exchange.state.metadata)) != self._metadata:
+                message = wire.metadata(current)
+                replies += () if replies else wire.pieces("response_body", b"", False)
+                replies[-1] += message
                 self._metadata = current
         except (TypeError, ValueError, OverflowError):
             exchange.state.metadata.clear()

@@ -10,6 +10,7 @@ from random import Random
 import pytest
 
 from payload_plugins.common.stored.references import Seals
+from payload_plugins.guards.deny_content import DenyContent
 from payload_plugins.translate.providers.bedrock.event_stream import EventStreamDecoder
 from payload_processor import Completed, Delta, PartEnded, ReasoningDelta, Reject, TextDelta
 from payload_processor.api.limits import Limits
@@ -19,7 +20,7 @@ from payload_processor.pipeline.reply.event_stage import EventStage
 from payload_processor.pipeline.reply.streamed import StreamedFlow
 from payload_processor.pipeline.reply.sweep import Sweep
 from payload_processor.streaming import ChatNormaliser, EventDecoder, JsonLinesDecoder
-from payload_processor.testing import Harness
+from payload_processor.testing import BackendReply, Harness
 from tests.guards.support import CHAT, COMPLETIONS, GEMINI, MESSAGES, RESPONSES, ask, config, deny, redact
 from tests.streaming.odd_streams import Backend
 from tests.translate.backends import backend_config, chunk, sse
@@ -77,6 +78,7 @@ FIELDS = {  # some make the gateway hold the reply to a promise, or give a tool 
 }
 METER = {"type": "token-usage"}
 KEYS = {"type": "client-keys", "parameters": {"clients": [{"name": "a", "keys": [{"sha256": "0" * 64}]}]}}
+BUDGET = {"type": "token-budget", "parameters": {"keyHeader": ":method", "tokens": 10**9, "per": "1h"}}
 RULE = {"side": "model", "allow": ["send"], "arguments": {"n": {"pattern": "12"}}}
 ANY_CALL = {"side": "model", "allow": ["*"]}
 POLICY = {"type": "tool-policy", "parameters": {"rules": [RULE]}}
@@ -90,13 +92,15 @@ CHAINS = {
     # All hooks of these follow a part as bare text.
     "counted": [METER, deny("bluebird", action="log")],
     "guarded": [KEYS, *GUARDS, METER],
+    "restored": [redact(directions=["request", "response"], restore=True, key="k" * 32), BUDGET],
     "policed": [POLICY],
     "governed": [{**POLICY, "parameters": {"rules": [ANY_CALL]}}, *GUARDS],
 }
 OWN_APIS = {CHAT: "chat", COMPLETIONS: "completions", MESSAGES: "messages", RESPONSES: "responses", GEMINI: "gemini"}
+PASSED = "watched logged edited policed counted guarded governed restored"
 # The client's API, the backend's API and its provider, and the chains.
 ROUTES = [
-    *((path, api, None, "watched logged edited policed counted guarded governed") for path, api in OWN_APIS.items()),
+    *((path, api, None, PASSED) for path, api in OWN_APIS.items()),
     *((path, "messages", "anthropic", "bare guarded edited") for path in (CHAT, MESSAGES, RESPONSES, GEMINI)),
     (RESPONSES, "responses", "openai", "counted company guarded"),
     (MESSAGES, "responses", "openai", "watched"),
@@ -178,6 +182,30 @@ def test_a_subclass_is_shown_every_frame():
     assert EventDecoder(ChatNormaliser()).stencil is not None
     assert EventDecoder(Curious()).stencil is None
     assert EventDecoder(ChatNormaliser(), JsonLinesDecoder()).stencil is None
+
+
+class Stricter(DenyContent):
+    def process_response_event(self, state, response, event):
+        if isinstance(event, Delta) and "secret" in event.text:
+            raise Reject(403, "Not allowed.")
+        return super().process_response_event(state, response, event)
+
+
+def test_a_subclass_of_a_built_in_guard_is_shown_every_delta(harness):
+    gateway = harness(config({"type": f"{__name__}:Stricter", "parameters": {"phrases": ["zzz"]}}))
+    result = gateway.replay(ask(CHAT, stream=True), BackendReply.saying("one", " two", " three", " secret"))
+    assert (result.text, result.error) == ("one two three", "Not allowed.")
+
+
+@pytest.mark.parametrize("path", [CHAT, MESSAGES, RESPONSES])
+def test_envoy_is_told_the_counts_while_a_guard_holds_all_text(harness, path):
+    backends = [backend_config("anthropic")]
+    gateway = harness(config(GUARDS[1], METER, {"type": "translate", "parameters": {"backends": backends}}))
+    reply = BackendReply.saying("Key", " is: ", *["a1"] * 50, " end", path=MESSAGES)
+    cuts = [end.end() for end in re.finditer(b"\n\n", reply.raw)][:-1]
+    result = gateway.send(ask(path, stream=True), reply, path=path, cuts=cuts, abort_after=cuts[30])
+    assert b"a1" not in b"".join(result.pieces)
+    assert result.metadata["output_tokens"] == 25
 
 
 def test_a_stream_that_does_not_fit_is_seldom_tried_again(monkeypatch):

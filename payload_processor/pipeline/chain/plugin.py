@@ -58,11 +58,18 @@ class Plugin:
                 seconds = self.metrics.hook_seconds.labels(point, self.type, self.name) if point else None
                 in_thread = self.runs_in_thread(method)
                 supervised = in_thread or self.skips or self.timeout < inf
-                follows = hook == EVENT and not supervised and isinstance(self.instance, PartFollower)
+                follows = (
+                    hook == EVENT and not supervised and self.is_built_in and isinstance(self.instance, PartFollower)
+                )
                 self.steps[hook] = Step(self, hook, method, seconds, in_thread, supervised, follows)
 
     def runs_in_thread(self, method: Callable[..., Any]) -> bool:
         return getattr(self.instance, "blocking", False) is True and not iscoroutinefunction(method)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Another's subclass is not: the shortcuts that it inherits would stand in for its own hooks."""
+        return is_built_in_class(type(self.instance))
 
     def has(self, *hooks: str) -> bool:
         return any(hook in self.steps for hook in hooks)
@@ -84,3 +91,7 @@ class Plugin:
 
 class HookMisuse(TypeError):
     """A hook returned something that its contract forbids. The message is ours, so it is safe to log."""
+
+
+def is_built_in_class(kind: type) -> bool:
+    return kind.__module__.startswith("payload_plugins.")

@@ -24,7 +24,7 @@ class Echoes:
     def _scope(self) -> bytes | None:
         bases = []
         for step in self._guards:
-            guard = step.plugin.instance
+            guard = step.plugin.instance if step.plugin.is_built_in else None
             # A hook that may be skipped lets a text through by failing, too.
             if step.supervised or not isinstance(guard, SteadyGuard) or (basis := guard.basis(self._state)) is None:
                 return None

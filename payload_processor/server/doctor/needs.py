@@ -47,7 +47,7 @@ def needs_of(document: Document, pipeline: Pipeline, settings: Settings, *, tls:
     }
 
     def spends(plugin: Plugin) -> bool:
-        may_send = plugin.type == "set-headers" or not _is_built_in(plugin)
+        may_send = plugin.type == "set-headers" or not plugin.is_built_in
         has_secret = re.search(r'\{"(env|file)":', json.dumps(parameters.get(plugin.name)))
         return type(plugin.instance).__name__ in _CHARGING or bool(may_send and has_secret)
 
@@ -56,7 +56,7 @@ def needs_of(document: Document, pipeline: Pipeline, settings: Settings, *, tls:
     return Needs(
         settings=settings,
         tls=tls,
-        request_body=(any(map(_is_built_in, readers)) or None) if readers else False,
+        request_body=(any(plugin.is_built_in for plugin in readers) or None) if readers else False,
         response_headers=any(chain.needs_response for chain in pipeline.chains.values()),
         response_body=pipeline.needs_response_body,
         backends=pipeline.upstreams,
@@ -64,13 +64,9 @@ def needs_of(document: Document, pipeline: Pipeline, settings: Settings, *, tls:
         spends=bool(pipeline.upstreams) or any(map(spends, pipeline.plugins)),
         caches=pipeline.recalls,
         only_routes=all(map(_only_routes, pipeline.plugins)),
-        writes_metadata=any(plugin.type in _WRITE_METADATA or not _is_built_in(plugin) for plugin in pipeline.plugins),
+        writes_metadata=any(plugin.type in _WRITE_METADATA or not plugin.is_built_in for plugin in pipeline.plugins),
     )
 
 
 def _only_routes(plugin: Plugin) -> bool:
     return plugin.type in _ROUTERS or type(plugin.instance).__module__.startswith("payload_plugins.selection.")
-
-
-def _is_built_in(plugin: Plugin) -> bool:
-    return type(plugin.instance).__module__.startswith("payload_plugins.")
