@@ -254,6 +254,28 @@ def test_a_known_conversation_is_translated_for_a_second_try_only_if_it_had_reas
     assert [len(gateway.send(body, refusal, path=MESSAGES).requests) for _ in range(7)] == [tries] * 7
 
 
+@pytest.mark.parametrize(("is_signed", "tries"), [(False, 1), (True, 2)])
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_reasoning_in_a_known_turn_of_a_body_that_passes_through_earns_a_second_try(harness, api, is_signed, tries):
+    if api == "messages":
+        backend, body, message = backend_config("anthropic"), agent(40), "Invalid `signature` in `thinking` block"
+        body["messages"][31]["content"][:0] = [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}] * is_signed
+    else:
+        backend = backend_config("openai", options={"apis": ["responses"]})
+        message = "The encrypted content could not be verified."
+        turns = []
+        for number in range(40):
+            turns += [{"type": "reasoning", "summary": [], "encrypted_content": "gAAAAA"}] * (
+                is_signed and number == 15
+            )
+            turns.append({"type": "function_call", "call_id": f"c{number}", "name": "read", "arguments": "{}"})
+            turns.append({"type": "function_call_output", "call_id": f"c{number}", "output": "word " * 200})
+        body = {"model": "m", "input": [{"role": "user", "content": "Go."}, *turns]}
+    gateway = harness(translate(backend))
+    refusal = BackendReply(compact({"error": {"message": message, "code": "invalid_encrypted_content"}}), status=400)
+    assert [len(gateway.send(body, refusal, path=PATHS[api]).requests) for _ in range(7)] == [tries] * 7
+
+
 def test_a_long_opening_is_not_translated_once_for_each_run_in_one_request(harness, monkeypatch):
     trials, attempt = [], Conversation._try
     monkeypatch.setattr(Conversation, "_try", lambda *arguments: trials.append(1) or attempt(*arguments))

@@ -160,8 +160,7 @@ class Backend:
         translation.demands, translation.guess = draft.request.demands if draft.request else None, call.guess
         translation.has_clients_key = bool(client_key or (config.forward_credentials and not config.api_key))
         sent = request.raw if raw is None else raw
-        # A chat's outline leaves some encrypted state unread, and no outline reads remembered turns.
-        read = draft.request if api is not Api.CHAT and not recalled else neutral
+        read = neutral if api is Api.CHAT else draft.request  # a chat's outline leaves some encrypted state unread
         may_be_signed = not isinstance(read, ChatRequest) or read.had_reasoning
         translation.has_signed_reasoning = may_be_signed and has_signed_reasoning(path, sent)
         if client_key:

@@ -168,8 +168,10 @@ class Conversation:
         except Reject:
             return None  # its message would count the turns wrongly
         request, body = draft.request, draft.call.body
-        if isinstance(request, ChatRequest) and request.messages and not self._is_apart(draft, request):
-            return None
+        if isinstance(request, ChatRequest):
+            if request.messages and not self._is_apart(draft, request):
+                return None
+            request.had_reasoning |= any(inert.had_reasoning for gap in self._skipped for _, inert in gap)
         if draft.keeps_turns:
             body[self._field] = self._body[self._field]
             return draft
@@ -185,7 +187,6 @@ class Conversation:
             turns += [Run(inert.written) if inert.written else run for run, inert in gap]
             turns += after
             is_as_given = is_as_given and not any(inert.written for _, inert in gap)
-            request.had_reasoning = request.had_reasoning or any(inert.had_reasoning for _, inert in gap)
         body[gapped.field] = self._body[self._field] if is_as_given else turns
         return draft
 
