@@ -143,7 +143,7 @@ class Session:
             if exchange.chain is not None:
                 self._after_request_hooks(exchange, exchange.chain)
         if exchange is not None and exchange.state.metadata != self._metadata:
-            self._add_metadata(exchange, replies, may_add_reply=side is not None and side.is_in_mid_body)
+            self._add_metadata(exchange, replies, may_add_reply=bool(not replies and side and side.is_in_mid_body))
         return replies
 
     @property

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self, cast, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from payload_plugins.common.askers import asker_of
+from payload_plugins.common.marks import has_mark
 from payload_plugins.guards.actions import Action, Direction
 from payload_plugins.guards.matching.pacing import Steps, paced
 from payload_plugins.guards.matching.patterns import Match, Patterns, PatternScan, Rule
@@ -265,7 +266,7 @@ class RedactPii(Guard, PartFollower, SteadyGuard):
             state[self] = originals if state.request.mcp else self._reply_filters(originals)
 
     def _unsign_masked_reasoning(self, request: InferenceRequest) -> None:
-        if self._changes_reasoning and MASKED_IN_REASONING[1:].encode() in request.raw:
+        if self._changes_reasoning and has_mark(request.raw, MASKED_IN_REASONING[1:].encode()):
             signatures = Signatures(request.body)
             for text in request.texts():
                 if text.kind == "reasoning" and MASKED_IN_REASONING in text.value and signatures.cover(text):

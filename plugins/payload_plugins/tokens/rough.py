@@ -35,6 +35,6 @@ def _from_sample(raw: bytes) -> int | None:
     sample = b"".join(windows)
     if sum(map(sample.count, _MEDIA)) > _MOST_MEDIA or sample.count(b"\\u") > _MOST_ESCAPES:
         return None
-    text = sample.translate(None, b'"\\')
-    weight = 2 * len(text) - len(text.translate(None, DENSE))
+    text_bytes = len(sample) - sample.count(b'"') - sample.count(b"\\")
+    weight = 2 * text_bytes - len(sample.translate(None, DENSE))
     return weight * len(raw) // (LEAST_BYTES * BYTES_PER_TOKEN)

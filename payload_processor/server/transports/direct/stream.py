@@ -186,7 +186,7 @@ class Stream:
             self._count_queues()
 
     def _count_queues(self) -> None:
-        size = len(self._inbox) + sum(map(len, self._outbox or ()))
+        size = len(self._inbox) + (sum(map(len, self._outbox)) if self._outbox else 0)
         self._connection.intake.count_queued(size - self._counted_bytes)
         self._counted_bytes = size
 

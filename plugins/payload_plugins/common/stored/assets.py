@@ -7,10 +7,10 @@ The routes and fields are those of the openai, anthropic and google-genai packag
 
 import re
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 from urllib.parse import quote
 
+from payload_plugins.common.marks import has_mark
 from payload_plugins.common.stored.seals import ASSET_MARK, Opened, Seals, owner_mark
 from payload_processor import InferenceRequest, Reject
 from payload_processor.internal import plain_path, skim
@@ -30,7 +30,6 @@ _CONTAINERS = frozenset({"container", "container_id"})
 _ANY_ASSET = _CONTAINERS | {"file_id", "file_ids", "input_file_id", "output_file_id", "error_file_id", "result_files"}
 _ANY_ASSET |= {"vector_store_id", "vector_store_ids", "thread_id"}
 _MARK = ASSET_MARK.encode()
-_LONG_BYTES = 16 * 1024
 _OWN_IDS = frozenset({"id", "first_id", "last_id"})
 _HAVE_OWN_IDS = frozenset({"data", "file", "interaction"})
 # What a client or a model wrote, in which these names may mean anything.
@@ -45,22 +44,10 @@ def assets_in(request: InferenceRequest, seals: Seals, client: str | None) -> "A
     route = _ROUTE.fullmatch(plain_path(request.path)) if is_other else None
     # An unknown API may take an encoding that we cannot read. A seal that stays closed finds nothing there.
     is_readable = not (is_other and "content-encoding" in request.headers)
-    has_seals = is_readable and _has_mark(request.raw)
+    has_seals = is_readable and has_mark(request.raw, _MARK)
     if route or has_seals or _may_make_container(request):
         return Assets(request, route, seals, owner_mark(client), has_seals=has_seals)
     return None
-
-
-def _has_mark(raw: bytes) -> bool:
-    return (raw.find(_MARK) >= 0) if len(raw) < _LONG_BYTES else _compiled_mark().search(raw) is not None
-
-
-@cache
-def _compiled_mark() -> Any:
-    """RE2 finds so short a word three times as fast, but takes some megabytes and is slow to call."""
-    import re2
-
-    return re2.compile(_MARK)
 
 
 def _may_make_container(request: InferenceRequest) -> bool:
