@@ -276,6 +276,14 @@ def test_reasoning_in_a_known_turn_of_a_body_that_passes_through_earns_a_second_
     assert [len(gateway.send(body, refusal, path=PATHS[api]).requests) for _ in range(7)] == [tries] * 7
 
 
+def test_what_is_remembered_has_a_gauge_of_its_own_so_that_of_requests_returns_to_zero(harness):
+    gateway = harness(translate(backend_config("openai")))
+    for _ in range(3):
+        gateway.send(agent(40), path=MESSAGES)
+    assert gateway.metric("payload_processor_remembered_bytes") > len(compact(agent(40)))
+    assert gateway.metric("payload_processor_body_overhead_bytes") == 0
+
+
 def test_a_long_opening_is_not_translated_once_for_each_run_in_one_request(harness, monkeypatch):
     trials, attempt = [], Conversation._try
     monkeypatch.setattr(Conversation, "_try", lambda *arguments: trials.append(1) or attempt(*arguments))

@@ -16,18 +16,22 @@ _LOWEST_CEILING_BYTES = 256 * 1024 * 1024
 class MemoryBudget:
     """What all requests of one worker hold together."""
 
-    __slots__ = ("cache_clearers", "ceiling", "held", "limit", "overhead")
+    __slots__ = ("cache_clearers", "ceiling", "held", "limit", "overhead", "remembered")
 
     def __init__(self, limit: int, metrics: MetricRegistry) -> None:
         self.limit = limit
         self.ceiling = max(2 * limit, _LOWEST_CEILING_BYTES)
         self.held = self.overhead = 0
-        self.cache_clearers: set[Callable[[], None]] = set()  # for overhead that no request's end gives back
+        self.remembered = 0  # the part of the overhead that no request's end gives back
+        self.cache_clearers: set[Callable[[], None]] = set()  # which give that back
         metrics.reading("payload_processor_buffered_bytes", "Body bytes held in memory.", lambda: self.held)
         metrics.reading(
             "payload_processor_body_overhead_bytes",
             "Estimated memory of parsed bodies, and of transport queues.",
-            lambda: self.overhead,
+            lambda: self.overhead - self.remembered,
+        )
+        metrics.reading(
+            "payload_processor_remembered_bytes", "Estimated memory of remembered turns.", lambda: self.remembered
         )
 
     @property
@@ -43,6 +47,10 @@ class MemoryBudget:
 
     def add_overhead(self, size: int) -> None:
         """Never refuses, but leaves less for the next request. A negative size gives bytes back."""
+        self.overhead += size
+
+    def add_remembered(self, size: int) -> None:
+        self.remembered += size
         self.overhead += size
 
     def clear_caches(self) -> None:

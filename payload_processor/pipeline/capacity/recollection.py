@@ -73,7 +73,7 @@ class Recollection:
             self._count(held + _COUNTED_STEP_BYTES)
 
     def _count(self, size: int) -> None:
-        self._budget.add_overhead(size - self._counted)
+        self._budget.add_remembered(size - self._counted)
         self._counted = size
         if size:
             self._budget.cache_clearers.add(self._clear)
