@@ -122,7 +122,8 @@ def test_captures_become_cases_that_pass_and_that_a_changed_config_fails(day, tm
     cases = {case["name"]: case for case in yaml.safe_load(file.read_text())["cases"]}
     assert cases[f"request {day.id('fallback-0')}"]["expect"]["attempts"][2:] == ["main"]
     assert cases[f"request {day.id('tool')}"]["expect"]["status"] == 200
-    assert cases[f"request {day.id('budget-1')}"]["expect"]["status"] == 429
+    refused = cases[f"request {day.id('budget-1')}"]["expect"]
+    assert (refused["status"], refused["rejected"]["message"]) == (429, "The budget of 1 requests per day is used up")
     assert main(["test", str(file)]) == 0, capsys.readouterr().out
     capsys.readouterr()
     lax = day.changed_config(tmp_path, lambda _, plugins: plugins["deny-content"].update(phrases=["x y z"]))

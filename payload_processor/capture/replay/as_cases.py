@@ -118,6 +118,8 @@ def _expectation(captured: Captured, result: Result) -> dict[str, Any]:
     expect["status"] = result.status
     if result.aborted or result.error is not None:
         message = "aborted" if result.aborted else result.error
+        if message and result.outcome.code == "rate_limit_exceeded":
+            message = message.partition(". ")[0]  # the rest says when to try again, which depends on the clock
         return expect | (
             {"rejected": {"message": message}} if result.outcome.kind == "rejected" else {"error": message}
         )
