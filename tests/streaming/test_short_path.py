@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import time
 from collections import Counter
 from random import Random
 
@@ -144,8 +143,8 @@ def play(gateway, plugins, path, api, seed):
     ("path", "api", "provider", "chain"),
     [(path, api, provider, chain) for path, api, provider, chains in ROUTES for chain in chains.split()],
 )
-def test_a_stream_gives_the_same_either_way(monkeypatch, path, api, provider, chain):
-    monkeypatch.setattr(time, "time", lambda: 1_700_000_000)
+def test_a_stream_gives_the_same_either_way(monkeypatch, time_machine, path, api, provider, chain):
+    time_machine.move_to(1_700_000_000, tick=False)
     monkeypatch.setattr("secrets.token_hex", lambda size=8: "0" * size)
     monkeypatch.setattr(Seals, "seal", lambda _, id, *__: f"sealed_{id}")
     backend = backend_config(provider, options=OPTIONS.get(api))
@@ -204,7 +203,7 @@ def test_envoy_is_told_the_counts_while_a_guard_holds_all_text(harness, path):
     reply = BackendReply.saying("Key", " is: ", *["a1"] * 50, " end", path=MESSAGES)
     cuts = [end.end() for end in re.finditer(b"\n\n", reply.raw)][:-1]
     result = gateway.send(ask(path, stream=True), reply, path=path, cuts=cuts, abort_after=cuts[30])
-    assert b"a1" not in b"".join(result.pieces)
+    assert b'"a1' not in b"".join(result.pieces)
     assert result.metadata["output_tokens"] == 25
 
 

@@ -183,14 +183,14 @@ ANSWER = {
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
 @pytest.mark.parametrize("others", [[], [{"type": "redact-pii", "parameters": {"directions": ["response"]}}]])
-def test_a_groups_winner_is_the_same_when_decoded_once(path, stream, encoding, others, monkeypatch):
+def test_a_groups_winner_is_the_same_when_decoded_once(path, stream, encoding, others, monkeypatch, time_machine):
     config = translate(backend_config("anthropic", name="a", models=[]), groups=[{"models": ["m"], "backends": ["a"]}])
     config["plugins"] += [{"type": "token-usage"}, *others]
     prompt = {"input": "Hi"} if "responses" in path else {"messages": [{"role": "user", "content": "Hi"}]}
     raw = json.dumps({"type": "message", "role": "assistant", "model": "m", **ANSWER}).encode()
     headers = {"content-type": "application/json", "content-encoding": encoding, "set-cookie": "a", "request-id": "r"}
     reply = BackendReply(gzip.compress(raw, mtime=0) if encoding == "gzip" else raw, headers=headers)
-    monkeypatch.setattr("time.time", lambda: 1.0)
+    time_machine.move_to(1.0, tick=False)
     monkeypatch.setattr("secrets.token_hex", lambda size: "0" * size)
 
     def seen():

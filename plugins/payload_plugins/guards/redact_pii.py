@@ -1,7 +1,7 @@
 import re
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from secrets import token_hex
 from typing import Annotated, Literal, Self, cast, get_args
 
 from pydantic import AfterValidator, Field, model_validator
@@ -286,7 +286,7 @@ class RedactPii(Guard, PartFollower, SteadyGuard):
     ) -> None:
         turns = Turns.single(texts)
         # As nobody, so that its speed shows nothing of what any client has sent.
-        names = await self._names_in(turns, token_hex())
+        names = await self._names_in(turns, secrets.token_hex())
         if (rest := paced(RequestMasking(self._rules, self._key_bytes(), request, act).run(turns, names))) is not None:
             await rest
 
