@@ -32,7 +32,7 @@ def echo_stamp(received):
 
 
 def stamp_of(response):
-    assert response.status_code == 200, response.text
+    assert response.status_code == 200, (response.status_code, response.text)
     pid, workers, version = response.json()["stamp"].split()
     return Stamp(int(pid), int(workers), version)
 
@@ -188,8 +188,9 @@ def open_stream(client, backend):
 class Load:
     """Clients that send one request after another, for as long as the `with` lasts."""
 
-    def __init__(self, client, clients=4):
+    def __init__(self, client, clients=4, *, allowed_timeouts=0):
         self.stamps, self.failures = [], []
+        self._allowed_timeouts = allowed_timeouts
         self._client = client
         self._done = threading.Event()
         self._threads = [threading.Thread(target=self._send) for _ in range(clients)]
@@ -197,7 +198,11 @@ class Load:
     def _send(self):
         while not self._done.is_set():
             try:
-                self.stamps.append(stamp_of(ask(self._client)))
+                response = ask(self._client)
+                if response.status_code == 504 and self._allowed_timeouts:
+                    self._allowed_timeouts -= 1
+                else:
+                    self.stamps.append(stamp_of(response))
             except Exception as error:
                 self.failures.append(repr(error))
 
