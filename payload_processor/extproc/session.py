@@ -142,8 +142,11 @@ class Session:
                 self._choose_response_mode(exchange, replies)
             if exchange.chain is not None:
                 self._after_request_hooks(exchange, exchange.chain)
-        if exchange is not None and exchange.state.metadata != self._metadata:
-            self._add_metadata(exchange, replies, may_add_reply=bool(not replies and side and side.is_in_mid_body))
+        if exchange is None or exchange.state.metadata == self._metadata:
+            return replies
+        # Counts go on while hooks hold text back, and Envoy charges the last that it has if the client leaves.
+        if replies or (side is not None and side.is_in_mid_body):
+            self._add_metadata(exchange, replies)
         return replies
 
     @property
@@ -273,17 +276,18 @@ class Session:
         await self._push([])
 
     async def _push(self, replies: list[bytes]) -> None:
-        if (exchange := self._exchange) and exchange.state.metadata != self._metadata:
+        if replies and (exchange := self._exchange) and exchange.state.metadata != self._metadata:
             self._add_metadata(exchange, replies)
         if self.push is not None:
             await self.push(replies)
 
-    def _add_metadata(self, exchange: Exchange, replies: list[bytes], *, may_add_reply: bool = False) -> None:
-        """Counts go on while hooks hold text back, and Envoy charges the last that it has if the client leaves."""
+    def _add_metadata(self, exchange: Exchange, replies: list[bytes]) -> None:
+        """To the last reply, or else to an empty piece of the response's body."""
         try:
-            if (replies or may_add_reply) and (current := _plain_copy(exchange.state.metadata)) != self._metadata:
+            if (current := _plain_copy(exchange.state.metadata)) != self._metadata:
                 message = wire.metadata(current)
-                replies += () if replies else wire.pieces("response_body", b"", False)
+                if not replies:
+                    replies += wire.pieces("response_body", b"", False)
                 replies[-1] += message
                 self._metadata = current
         except (TypeError, ValueError, OverflowError):
