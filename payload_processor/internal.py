@@ -52,6 +52,7 @@ from payload_processor.dialects.responses.removed_calls import RemovedCall, add_
 from payload_processor.dialects.responses.shapes import is_gateway_item_id
 from payload_processor.dialects.responses.writer import ResponsesWriter
 from payload_processor.pipeline.capacity.recollection import Recollection
+from payload_processor.pipeline.chain.plugin import is_built_in_class
 from payload_processor.pipeline.history.division import History, divide, history_of, is_new, is_worth_recognising
 
 __all__ = [
@@ -120,6 +121,7 @@ __all__ = [
     "folded_field",
     "guarded_texts",
     "history_of",
+    "is_built_in_class",
     "is_from_google_client",
     "is_gateway_item_id",
     "is_new",

@@ -26,7 +26,16 @@ from payload_processor import (
     Started,
     TextDelta,
 )
-from payload_processor.internal import Follow, PartFollower, PartKey, keep_text, look_for_edits, may_offer_tools, skim
+from payload_processor.internal import (
+    Follow,
+    PartFollower,
+    PartKey,
+    is_built_in_class,
+    keep_text,
+    look_for_edits,
+    may_offer_tools,
+    skim,
+)
 
 _TOOL_FIELDS = ("tools", "toolconfig", "functions")
 
@@ -61,7 +70,7 @@ class ToolPolicy(PartFollower):
         plugins = [member.plugin for member in self._context.plugins.values()]
         keys = next((plugin for plugin in plugins if isinstance(plugin, ClientKeys)), None)
         if keys is None:
-            if any(not type(plugin).__module__.startswith("payload_plugins.") for plugin in plugins):
+            if any(not is_built_in_class(type(plugin)) for plugin in plugins):
                 return []  # it may be the one that names clients
             named = (rule.label for rule in self._rules if rule.clients or rule.users)
             return [f"{label} can never match: no plugin says who a client is; add client-keys" for label in named]
