@@ -11,7 +11,7 @@ from payload_processor.api.messages import request as request_module
 from payload_processor.dialects.common.carried import pack_call_id
 from payload_processor.pipeline.capacity.recollection import Recollection
 from payload_processor.pipeline.history import division
-from payload_processor.testing import BackendReply
+from payload_processor.testing import BackendReply, Harness
 from tests.guards.support import EMAIL, config, deny, restoring
 from tests.translate import fleet
 from tests.translate.backends import backend_config, translate
@@ -265,9 +265,8 @@ def test_reasoning_in_a_known_turn_of_a_body_that_passes_through_earns_a_second_
         message = "The encrypted content could not be verified."
         turns = []
         for number in range(40):
-            turns += [{"type": "reasoning", "summary": [], "encrypted_content": "gAAAAA"}] * (
-                is_signed and number == 15
-            )
+            if is_signed and number == 15:
+                turns.append({"type": "reasoning", "summary": [], "encrypted_content": "gAAAAA"})
             turns.append({"type": "function_call", "call_id": f"c{number}", "name": "read", "arguments": "{}"})
             turns.append({"type": "function_call_output", "call_id": f"c{number}", "output": "word " * 200})
         body = {"model": "m", "input": [{"role": "user", "content": "Go."}, *turns]}
@@ -282,6 +281,14 @@ def test_what_is_remembered_has_a_gauge_of_its_own_so_that_of_requests_returns_t
         gateway.send(agent(40), path=MESSAGES)
     assert gateway.metric("payload_processor_remembered_bytes") > len(compact(agent(40)))
     assert gateway.metric("payload_processor_body_overhead_bytes") == 0
+
+
+def test_what_is_remembered_is_forgotten_when_its_config_is_closed():
+    with Harness(translate(backend_config("openai"))) as gateway:
+        for _ in range(3):
+            gateway.send(agent(40), path=MESSAGES)
+        assert gateway.metric("payload_processor_remembered_bytes") > 0
+    assert gateway.metric("payload_processor_remembered_bytes") == 0
 
 
 def test_a_long_opening_is_not_translated_once_for_each_run_in_one_request(harness, monkeypatch):

@@ -86,8 +86,8 @@ def test_the_grace_period_or_a_second_ctrl_c_cuts_a_stream_visibly(rig, backend,
 def test_a_rolling_restart_under_load_loses_no_request(rig, transport):
     """Envoy is not even told which replica is ready.
 
-    gRPC's core never answers a call that it queues just after its shutdown has emptied that queue: see
-    `RealRequestMatcher::MatchOrQueue` in grpc's src/core/server/server.cc.
+    Now and then grpcio never answers a call that comes as it shuts down. The likely cause is that gRPC's core queues it
+    after emptying that queue: see `RealRequestMatcher::MatchOrQueue` in grpc's src/core/server/server.cc.
     """
     old, new = rig.serve(), rig.launch()
     client = rig.envoy(old, add_replica(new.flags["grpc_port"]))
