@@ -12,6 +12,7 @@ from payload_processor.api.encoding.jsoncodec import load_json
 from payload_processor.api.errors import Reject
 from payload_processor.api.messages.headers import Headers
 from payload_processor.api.messages.request import InferenceRequest
+from payload_processor.capture.aws_streams import edit_unwrapped
 from payload_processor.capture.gist import gist_of
 from payload_processor.capture.pieces import without_tokens
 from payload_processor.capture.record import Call, Captured, Message, Stage, Summary
@@ -137,8 +138,7 @@ def _redact(captured: Captured) -> Redactor:
 
     def clean(body: bytes, *, is_reply: bool = False) -> bytes:
         if (done := next((new for old, new in cleaned if old == body), None)) is None:
-            done = redactor.body(body)
-            cleaned.append((body, done := redactor.reply(done) if is_reply else done))
+            cleaned.append((body, done := redactor.reply(body) if is_reply else redactor.body(body)))
         return done
 
     for message in messages:
@@ -160,9 +160,11 @@ def _redact(captured: Captured) -> Redactor:
         answer.asked, answer.text = clean(answer.asked), redactor.text(answer.text)
     if redactor.was_quoted:  # tokens spell it again, in ways that only the model's tokenizer can read
         for message in messages:
-            message.body = without_tokens(message.body)
+            message.body = edit_unwrapped(message.body, without_tokens)
         for stage in stages:
-            stage.before, stage.after = (body and without_tokens(body) for body in (stage.before, stage.after))
+            stage.before, stage.after = (
+                body and edit_unwrapped(body, without_tokens) for body in (stage.before, stage.after)
+            )
     return redactor
 
 

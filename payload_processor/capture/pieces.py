@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 Span = tuple[int, int]
 _MAX_DEPTH = 32  # far below any text
 _IN_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
+# The last three are of Claude 2, Llama and Titan on Bedrock, as LangChain's LLMInputOutputAdapter lists them.
 _PIECE = re.compile(
     rb'"(content|text|delta|response|arguments|partial_json|input|thinking|reasoning|reasoning_content|refusal'
-    rb'|summary|transcript|tool_plan|token)": ?"(%b)"' % _IN_STRING
+    rb'|summary|transcript|tool_plan|token|completion|generation|outputText)": ?"(%b)"' % _IN_STRING
 )
 _LISTS_TOKENS = re.compile(rb'"tokens": ?\[')  # as a text completion's log probabilities do
 _ELEMENT = re.compile(rb'"(%b)"(\s*:\s*(\d*))?|[][{}]' % _IN_STRING)

@@ -13,6 +13,7 @@ import re2
 
 from payload_processor.api.messages.credentials import CREDENTIAL_HEADERS
 from payload_processor.api.resources.secrets import REDACTED, live_values
+from payload_processor.capture.aws_streams import edit_unwrapped
 from payload_processor.capture.pieces import Span, by_field, spans_by_field, spans_by_text
 
 # Wider than the names that the gateway itself reads keys from: here a header too many costs little.
@@ -76,7 +77,10 @@ class Redactor:
         return cleaned
 
     def reply(self, body: bytes) -> bytes:
-        """For a `body` in which a model may repeat a key a few characters at a time, in a stream or as tokens."""
+        """Like `body`, where a model may also repeat a key a few characters at a time, in a stream or as tokens."""
+        return edit_unwrapped(body, lambda unwrapped: self._without_pieces(self.body(unwrapped)))
+
+    def _without_pieces(self, body: bytes) -> bytes:
         texts = [b"".join(pieces) for pieces in by_field(body) if len(pieces) > 1]
         keys = [key for key in self._seen | self._configured if any(_is_strewn_in(key, text) for text in texts)]
         keys.sort(key=len, reverse=True)

@@ -1,9 +1,20 @@
+import random
+from itertools import pairwise
+
 from payload_processor.capture import KEY_PURPOSE
 from payload_processor.capture.library import Library
 from payload_processor.testing import BackendReply
 from tests.support import chat
 
 REPLY = BackendReply.saying("Hi", stream=False)
+KEY = "sk-Zq7/Xw9+Jv4Kp2Qz8"
+SAID = f"It is {KEY}, and {KEY}."
+CLEAN = "It is [redacted], and [redacted]."
+
+
+def cut(text, seed):
+    places = sorted(random.Random(seed).sample(range(1, len(text)), len(text) // 3))
+    return [text[start:end] for start, end in pairwise([0, *places, len(text)])]
 
 
 class Capturing:

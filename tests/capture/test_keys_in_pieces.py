@@ -1,21 +1,15 @@
 """A key that a model repeats in pieces is not saved, however they are laid out."""
 
 import json
-import random
 import re
-from itertools import pairwise
 
 import pytest
 
 from payload_processor.capture.pieces import without_tokens
 from payload_processor.capture.redaction import Redactor
-from payload_processor.testing import BackendReply
-from tests.capture.support import Capturing
+from tests.capture.support import CLEAN, KEY, SAID, cut
 from tests.support import chat
 
-KEY = "sk-Zq7/Xw9+Jv4Kp2Qz8"
-SAID = f"It is {KEY}, and {KEY}."
-CLEAN = "It is [redacted], and [redacted]."
 LAYOUTS = {
     "choices": lambda n, text: {"choices": [{"index": n, "delta": {"content": text}}]},
     "index-last": lambda n, text: {"choices": [{"text": text, "index": n}]},
@@ -28,11 +22,6 @@ LAYOUTS = {
         "candidates": [{"content": {"parts": [{"text": text}]}, **({"index": n} if n else {})}]
     },
 }
-
-
-def cut(text, seed):
-    places = sorted(random.Random(seed).sample(range(1, len(text)), len(text) // 3))
-    return [text[start:end] for start, end in pairwise([0, *places, len(text)])]
 
 
 def stream(events):
@@ -50,7 +39,7 @@ def test_texts_that_take_turns_lose_the_key_and_nothing_else(layout, slash):
         redactor = Redactor(())
         redactor.header("authorization", f"Bearer {KEY}")
         texts = [cut(SAID, seed), cut(SAID.swapcase(), seed), cut(SAID, seed + 1)]
-        saved = redactor.reply(redactor.body(in_turns(LAYOUTS[layout], texts).replace(b"/", slash)))
+        saved = redactor.reply(in_turns(LAYOUTS[layout], texts).replace(b"/", slash))
         found = re.findall(rb'"(?:content|text|arguments|delta|partial_json)": (".*?")', saved)
         assert ["".join(map(json.loads, found[n::3])) for n in range(3)] == [CLEAN, SAID.swapcase(), CLEAN]
 
@@ -77,18 +66,6 @@ SPELLED = {
     "ids": {"choices": [{"text": SAID, "token_ids": [4242], "prompt_logprobs": [None, {"4242": {}}]}]},
     "ollama": {"response": SAID, "context": [4242, 1]},
 }
-
-
-@pytest.fixture
-def saved(harness, tmp_path):
-    def save(reply, *plugins, asked=None):
-        capture = {"type": "capture", "parameters": {"dir": str(tmp_path)}}
-        capturing = Capturing(harness({"plugins": [capture, *plugins]}), tmp_path)
-        result = capturing.send(1, asked, BackendReply(reply), headers={"authorization": f"Bearer {KEY}"})
-        [found] = capturing.library().entries
-        return result, found.load()
-
-    return save
 
 
 @pytest.mark.parametrize("name", SPELLED)
