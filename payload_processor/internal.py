@@ -7,6 +7,7 @@ from payload_processor.api.contracts.following import Follow, PartFollower, Stea
 from payload_processor.api.contracts.pinning import PinReport, PinsServers
 from payload_processor.api.contracts.spending import DailyTotal, Spending, Standing
 from payload_processor.api.contracts.translation import BACKEND_HEADER, MappedFrames, Skim
+from payload_processor.api.encoding.aws_frames import CRC_BYTES, PRELUDE
 from payload_processor.api.encoding.jsoncodec import repeats_a_key
 from payload_processor.api.encoding.runs import Run, SavedRun, compact_turns, unfold
 from payload_processor.api.errors import Fault
@@ -57,6 +58,7 @@ from payload_processor.pipeline.history.division import History, divide, history
 
 __all__ = [
     "BACKEND_HEADER",
+    "CRC_BYTES",
     "CREDENTIAL_HEADERS",
     "DEFAULT_WAIT_SECONDS",
     "ENDPOINTS",
@@ -65,6 +67,7 @@ __all__ = [
     "KEY_HEADERS",
     "KEY_PARAMETERS",
     "NO_BACKEND",
+    "PRELUDE",
     "Arguments",
     "ArrayForm",
     "Candidate",

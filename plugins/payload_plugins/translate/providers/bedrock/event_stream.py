@@ -1,16 +1,10 @@
-"""The framing of application/vnd.amazon.eventstream.
+"""Reading the frames of application/vnd.amazon.eventstream as they arrive."""
 
-A frame is its total length, its headers' length and a CRC32 of those two (4 bytes each, big-endian), then the
-headers, the payload, and a CRC32 of all before it.
-"""
-
-import struct
 from zlib import crc32
 
+from payload_processor.internal import CRC_BYTES, PRELUDE
 from payload_processor.streaming import Frame, FrameDecoder, Limits, Phase, StreamError, Violation
 
-_PRELUDE = struct.Struct(">III")
-_CRC_BYTES = 4
 _MAX_HEADER_BYTES = 128 * 1024  # the format's own limit
 _BYTES, _STRING = 6, 7
 # By type: true, false, byte, short, integer, long, timestamp and UUID.
@@ -35,37 +29,37 @@ class EventStreamDecoder(FrameDecoder):
         self._last_headers: dict[str, str] = {}
 
     def frame_end(self, buffer: bytearray, scanned: int) -> int:
-        if len(buffer) < _PRELUDE.size:
+        if len(buffer) < PRELUDE.size:
             return 0
-        total, header_bytes, checksum = _PRELUDE.unpack_from(buffer)
+        total, header_bytes, checksum = PRELUDE.unpack_from(buffer)
         if crc32(buffer[:8]) != checksum:
             raise _broken("a frame's length fails its checksum")
         if total > self.max_frame_bytes:
             raise StreamError.limit(Phase.FRAMING, "A stream frame", "max-frame-bytes", self.max_frame_bytes)
-        if header_bytes > min(total - _PRELUDE.size - _CRC_BYTES, _MAX_HEADER_BYTES):
+        if header_bytes > min(total - PRELUDE.size - CRC_BYTES, _MAX_HEADER_BYTES):
             raise _broken("a frame's headers do not fit into it")
         return int(total) if len(buffer) >= total else 0
 
     def parse(self, raw: bytes) -> Frame:
-        if crc32(raw[:-_CRC_BYTES]) != int.from_bytes(raw[-_CRC_BYTES:]):
+        if crc32(raw[:-CRC_BYTES]) != int.from_bytes(raw[-CRC_BYTES:]):
             raise _broken("a frame fails its checksum")
-        payload_start = _PRELUDE.size + int.from_bytes(raw[4:8])
-        block = raw[_PRELUDE.size : payload_start]
+        payload_start = PRELUDE.size + int.from_bytes(raw[4:8])
+        block = raw[PRELUDE.size : payload_start]
         if block != self._last_block:
             try:
                 self._last_block, self._last_headers = block, _headers(block)
             except (LookupError, ValueError):
                 raise _broken("a frame's headers cannot be read") from None
-        return EventStreamFrame(raw, raw[payload_start:-_CRC_BYTES], self._last_headers)
+        return EventStreamFrame(raw, raw[payload_start:-CRC_BYTES], self._last_headers)
 
     def payload_in(self, chunk: bytes) -> bytes | None:
         block = self._last_block
         if (
-            chunk.startswith(block, _PRELUDE.size, -_CRC_BYTES)
-            and _PRELUDE.unpack_from(chunk) == (len(chunk), len(block), crc32(chunk[:8]))
-            and crc32(chunk[:-_CRC_BYTES]) == int.from_bytes(chunk[-_CRC_BYTES:])
+            chunk.startswith(block, PRELUDE.size, -CRC_BYTES)
+            and PRELUDE.unpack_from(chunk) == (len(chunk), len(block), crc32(chunk[:8]))
+            and crc32(chunk[:-CRC_BYTES]) == int.from_bytes(chunk[-CRC_BYTES:])
         ):
-            return chunk[_PRELUDE.size + len(block) : -_CRC_BYTES]
+            return chunk[PRELUDE.size + len(block) : -CRC_BYTES]
         return None
 
 
