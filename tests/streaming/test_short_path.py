@@ -204,6 +204,7 @@ def test_envoy_is_told_the_counts_while_a_guard_holds_all_text(harness, path):
     cuts = [end.end() for end in re.finditer(b"\n\n", reply.raw)][:-1]
     result = gateway.send(ask(path, stream=True), reply, path=path, cuts=cuts, abort_after=cuts[30])
     assert b'"a1' not in b"".join(result.pieces)
+    assert "a1" not in result.text
     assert result.metadata["output_tokens"] == 25
 
 
